@@ -17,7 +17,7 @@ from tests.support.server import Server
 FREE_MODEL = """
 import runpy
 from job_pipeline import pipeline
-from rowpact.smoke.beam.driver import use_stand_in_models
+from rowpact.platforms.beam.smoke.driver import use_stand_in_models
 use_stand_in_models(pipeline)
 runpy.run_path("main.py", run_name="__main__")
 """

@@ -5,10 +5,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from rowpact.runtime.engine import Answer
-from rowpact.smoke.databricks.ai_query import register_ai_query
-from rowpact.smoke.databricks.sail import sail_session
-from rowpact.smoke.databricks.workspace import LocalWorkspace
+from rowpact.platforms.databricks.smoke.ai_query import register_ai_query
+from rowpact.platforms.databricks.smoke.sail import sail_session
+from rowpact.platforms.databricks.smoke.workspace import LocalWorkspace
+from rowpact.runtime.core.engine import Answer
 from tests.databricks.jobs import PLATFORMS, Job
 
 MOST_GROWTH = 12  # For ten times the rows.

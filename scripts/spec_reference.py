@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rowpact.spec.model import Spec
+from rowpact.platforms.registry import spec_model
 
 PAGE = Path(__file__).parents[1] / "docs" / "spec.md"
 MARK = "<!-- `python scripts/spec_reference.py` writes everything below this line. -->\n"
@@ -31,7 +31,7 @@ Schema = dict[str, Any]
 
 
 def page_text() -> str:
-    schema = Spec.model_json_schema()
+    schema = spec_model().model_json_schema()
     models = {"Spec": schema, **schema.pop("$defs")}
     sections = (_section(name, models[name]) for name in _in_reading_order("Spec", models, set()))
     return PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "".join(sections)

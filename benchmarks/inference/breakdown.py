@@ -18,8 +18,8 @@ import numpy as np
 
 from benchmarks.inference.pipeline import write_project
 from benchmarks.inference.workloads import workloads
+from rowpact.runtime.core.identity import request_for
 from rowpact.runtime.engines.keras.model import KerasModel
-from rowpact.runtime.identity import request_for
 
 PARTS = {
     "products": ("product",),

@@ -14,11 +14,11 @@ from benchmarks.inference.llama import run_llama
 from benchmarks.inference.pipeline import run_pipeline, write_project
 from benchmarks.inference.process import Process, Result
 from benchmarks.inference.workloads import Workload
-from rowpact.runtime.engine import Answer
+from rowpact.runtime.core.engine import Answer
+from rowpact.runtime.core.identity import request_for
+from rowpact.runtime.core.steps import Reject
 from rowpact.runtime.engines.keras.framework import loading
 from rowpact.runtime.engines.keras.model import KerasModel
-from rowpact.runtime.identity import request_for
-from rowpact.runtime.steps import Reject
 
 EMBEDDER = "hf://sentence-transformers/all-MiniLM-L6-v2"
 

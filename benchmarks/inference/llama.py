@@ -11,7 +11,7 @@ from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
 from benchmarks.inference.process import Process, Result
-from rowpact.runtime.engine import Task
+from rowpact.runtime.core.engine import Task
 from rowpact.runtime.engines.keras.slots import shared_length
 
 NULLABLE_STRING = r'value ::= "null" | "\"" ([^"\\\x00-\x1f] | "\\" ["\\bfnrt])* "\""'

@@ -10,8 +10,8 @@ from typing import Any
 from benchmarks.inference.process import Process, Result
 from benchmarks.inference.workloads import Workload
 from rowpact.job.resolve import resolve
-from rowpact.runtime.steps import Step
-from rowpact.spec.loader import load_spec
+from rowpact.platforms.registry import read_spec
+from rowpact.runtime.core.steps import Step
 
 
 def write_project(root: Path, workload: Workload, model: dict[str, Any]) -> Step:
@@ -33,7 +33,7 @@ def write_project(root: Path, workload: Workload, model: dict[str, Any]) -> Step
     (root / "specs/timed.yaml").write_text(json.dumps(spec))
     rows = (json.dumps({"id": n, "text": text}) + "\n" for n, text in enumerate(workload.texts))
     (root / "rows.jsonl").write_text("".join(rows))
-    return resolve(load_spec(root / "specs/timed.yaml"))[0].steps[0]
+    return resolve(read_spec(root / "specs/timed.yaml"))[0].steps[0]
 
 
 def run_pipeline(root: Path, step: Step, count: int) -> Result:

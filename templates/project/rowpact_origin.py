@@ -13,7 +13,7 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 def origin_of_template():
     """The checkout's remote at this commit, or else the checkout itself."""
     if not (CHECKOUT / "pyproject.toml").exists():
-        from rowpact.cli.origin import requirement  # The template is part of an installed copy.
+        from rowpact.console.origin import requirement  # The template is part of an installed copy.
 
         return requirement().partition(" @ ")[2]
     with suppress(OSError, subprocess.CalledProcessError):

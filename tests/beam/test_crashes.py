@@ -11,9 +11,9 @@ import pytest
 
 from rowpact.runtime.beam import folder
 from rowpact.runtime.beam.recorder import FLUSH_SECONDS
-from rowpact.runtime.engine import RunStopped
-from rowpact.runtime.files.jsonl_format import Jsonl
-from rowpact.runtime.ledger_format import decode_entries
+from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.core.ledger import decode_entries
+from rowpact.runtime.io.jsonl_format import Jsonl
 from tests.beam.test_promises import shouted
 from tests.support.project import numbered
 

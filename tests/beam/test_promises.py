@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from apache_beam.metrics import MetricsFilter
 
-from rowpact.runtime.engine import CANARY
+from rowpact.runtime.core.engine import CANARY
 from tests.support.project import numbered
 from tests.support.server import DROP, Reply, chat
 

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from rowpact.cli.project import load_jobs
-from rowpact.smoke.promises import Outcome, broken_promises
+from rowpact.platforms.base import Outcome
+from rowpact.workbench.smoke import broken_promises
 from tests.support.project import REPOSITORY, Project, rowpact
 
 JOBS = load_jobs([REPOSITORY / "specs"])

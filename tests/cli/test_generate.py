@@ -84,7 +84,7 @@ def test_two_specs_cannot_share_a_name(project):
     [
         (["run", "specs/job.yaml", "-t", "locl"], "did you mean `local`?"),
         (["run", "specs/gone.yaml"], "cannot read the spec"),
-        (["run", "--local"], "for Databricks targets"),
+        (["run", "--local"], "--local does not apply to `local`"),
         (["genrate"], "generate"),
     ],
 )

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from rowpact.smoke.beam.run import read_jsonl
+from rowpact.platforms.beam.smoke.run import read_jsonl
 from tests.support.project import REPOSITORY, rowpact
 
 README = (REPOSITORY / "README.md").read_text()

@@ -1,7 +1,7 @@
 import pytest
 
-from rowpact.smoke.databricks.sail import sail_session
-from rowpact.smoke.databricks.workspace import LocalWorkspace
+from rowpact.platforms.databricks.smoke.sail import sail_session
+from rowpact.platforms.databricks.smoke.workspace import LocalWorkspace
 from tests.databricks.jobs import PLATFORMS, Job
 
 

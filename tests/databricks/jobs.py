@@ -9,17 +9,16 @@ import yaml
 from hypothesis import strategies as st
 
 from rowpact.cli.project import load_jobs
-from rowpact.platforms import backend
+from rowpact.platforms.databricks.smoke.ai_query import register_ai_query
+from rowpact.platforms.databricks.smoke.run import output_rows, reject_rows
 from rowpact.platforms.databricks.sql import long_literal
 from rowpact.platforms.databricks.tables import Tables
-from rowpact.runtime.engine import Answer
-from rowpact.smoke.databricks.ai_query import register_ai_query
-from rowpact.smoke.databricks.run import output_rows, reject_rows
+from rowpact.runtime.core.engine import Answer
 from tests.cases import expected, verdicts
 from tests.support.project import REPOSITORY, rowpact
 
 PLATFORMS = ["databricks-sql", "databricks-pyspark"]
-EXAMPLES = [job for job in load_jobs([REPOSITORY / "specs"]) if backend.family(job) == "databricks"]
+EXAMPLES = [job for job in load_jobs([REPOSITORY / "specs"]) if job.target.platform in PLATFORMS]
 TRAPS = [*"'\"\\${}%_;\n\r\0`", '"""', "${x}", "\\u0041", ";\n", "--", "/*", ":prune", "word " * 20]
 TEXTS = st.lists(st.text() | st.sampled_from(TRAPS)).map("".join)
 

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rowpact.cli.runners.databricks_endpoints import sample_script
 from rowpact.platforms.databricks.render import script
+from rowpact.platforms.databricks.run.endpoints import sample_script
 from rowpact.platforms.databricks.script import split_script
-from rowpact.runtime.engine import Answer, RunStopped
-from rowpact.smoke.databricks.workspace import LocalWorkspace
+from rowpact.platforms.databricks.smoke.workspace import LocalWorkspace
+from rowpact.runtime.core.engine import Answer, RunStopped
 from tests.cases import AWKWARD, TABLES
 from tests.databricks.jobs import TEXTS, Job, check_cases, check_cut_answers, check_quoting
 from tests.support.project import REPOSITORY, numbered

@@ -2,11 +2,11 @@
 
 import pytest
 
-from rowpact.runtime.engine import Answer
-from rowpact.runtime.prompts import render
-from rowpact.runtime.rows import Place, checked_row
-from rowpact.runtime.spellings import Spelling
-from rowpact.runtime.steps import Reject
+from rowpact.runtime.core.engine import Answer
+from rowpact.runtime.core.prompts import render
+from rowpact.runtime.core.rows import Place, checked_row
+from rowpact.runtime.core.spellings import Spelling
+from rowpact.runtime.core.steps import Reject
 from tests.cases import TABLES, expected
 from tests.databricks.jobs import Job, check_cases
 

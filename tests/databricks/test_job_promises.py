@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from rowpact.platforms.databricks.render import script
-from rowpact.runtime.engine import Answer, RunStopped
+from rowpact.runtime.core.engine import Answer, RunStopped
 from tests.databricks.jobs import check_cut_answers
 from tests.support.project import numbered
 

@@ -10,12 +10,12 @@ from databricks.bundles.jobs import Job as BundleJob
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rowpact.platforms import backend
 from rowpact.platforms.databricks.prompts import text_form
 from rowpact.platforms.databricks.script import bound, split_script
 from rowpact.platforms.databricks.sql import literal, long_literal
-from rowpact.runtime import prompts
-from rowpact.runtime.columns import Column
+from rowpact.platforms.registry import platform_of
+from rowpact.runtime.core import prompts
+from rowpact.runtime.core.columns import Column
 from tests.cases import TABLES
 from tests.databricks.jobs import EXAMPLES, PLATFORMS, TEXTS, Job, check_quoting
 from tests.support.project import REPOSITORY, numbered
@@ -92,7 +92,7 @@ def test_generated_python_passes_ruff(tmp_path):
         project.spec["steps"][0]["name"] = "Long" * 30
         jobs.append(project.resolved())
     for number, job in enumerate(jobs):
-        (tmp_path / f"job{number}.py").write_text(backend.render(job)["job.py"], "utf-8")
+        (tmp_path / f"job{number}.py").write_text(platform_of(job).render(job)["job.py"], "utf-8")
     for command in (["check"], ["format", "--diff"]):
         ruff = [sys.executable, "-m", "ruff", *command, "--config", REPOSITORY / "pyproject.toml"]
         result = subprocess.run([*ruff, "--no-cache", tmp_path], capture_output=True, text=True)
@@ -100,7 +100,7 @@ def test_generated_python_passes_ruff(tmp_path):
 
 
 def validated_bundle(job):
-    files = backend.render(job)
+    files = platform_of(job).render(job)
     (declared,) = yaml.safe_load(files["databricks.yml"])["resources"]["jobs"].values()
     resource = BundleJob.from_dict(declared)
     (task,) = resource.tasks

@@ -42,9 +42,9 @@ def test_a_local_run_on_a_file_with_a_real_model(tmp_path):
 INTERRUPTED = """
 import os, signal, sys, time
 from pathlib import Path
-from rowpact.runtime.engine import Answer
-from rowpact.smoke.databricks.run import smoke
-from rowpact.smoke.stand_in import StandInModel
+from rowpact.runtime.core.engine import Answer
+from rowpact.platforms.databricks.smoke.run import smoke
+from rowpact.platforms.stand_in import StandInModel
 from tests.databricks.jobs import Job
 
 def slow(self, task, requests):

@@ -11,8 +11,8 @@ import yaml
 from databricks.sdk import WorkspaceClient
 from databricks.sdk.core import Config
 
-from rowpact.cli.runners import databricks_client
-from rowpact.platforms import backend
+from rowpact.platforms.databricks.render import render
+from rowpact.platforms.databricks.run import client as databricks_client
 from tests.databricks.service import READY, Service
 from tests.support.project import numbered
 
@@ -70,7 +70,7 @@ def test_runs_share_one_job_that_takes_one_at_a_time(job, service):
 
 def deploy(job, service):
     """As `databricks bundle deploy` does."""
-    files = backend.render(job.resolved())
+    files = render(job.resolved())
     service.files |= files
     (settings,) = yaml.safe_load(files["databricks.yml"])["resources"]["jobs"].values()
     return service.add_job(settings | {"deployment": {"kind": "BUNDLE"}}, "ci@example.com")

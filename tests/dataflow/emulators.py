@@ -16,7 +16,7 @@ from gcp_storage_emulator.server import create_server
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import bigquery, storage
 
-from rowpact.smoke.beam.pubsub import LoopbackPubSub
+from rowpact.platforms.beam.smoke.pubsub import LoopbackPubSub
 
 PROJECT, BUCKET = "my-project", "my-bucket"
 # A made-up token that has not expired, so that no client asks Google for one.

@@ -12,11 +12,11 @@ from google.api_core.exceptions import (
     ServiceUnavailable,
 )
 
+from rowpact.runtime.beam.dataflow_jobs import CANCELLED, DRAINING
 from rowpact.runtime.beam.storage import explained
-from rowpact.runtime.cloud.jobs import CANCELLED, DRAINING
-from rowpact.runtime.engine import RunStopped, Unavailable
-from rowpact.runtime.streaming import watch
-from rowpact.runtime.streaming.crashes import counting_crashes
+from rowpact.runtime.beam.streaming import watch
+from rowpact.runtime.beam.streaming.crashes import counting_crashes
+from rowpact.runtime.core.engine import RunStopped, Unavailable
 from tests.dataflow.emulators import free_port
 from tests.dataflow.targets import (
     STORED_GEMMA,
@@ -39,12 +39,12 @@ HURRIED = f"""#!{sys.executable}
 import os, runpy, sys, time, types
 sys.argv.pop(0)
 sys.path.insert(0, os.path.dirname(sys.argv[0]))
-from job_pipeline.runtime.streaming import watch
+from job_pipeline.runtime.beam.streaming import watch
 watch.time = types.SimpleNamespace(
     monotonic=lambda: 1000 * time.monotonic(), sleep=lambda seconds: time.sleep(seconds / 1000)
 )
-if os.path.exists(sys.path[0] + "/job_pipeline/runtime/streaming/files.py"):
-    from job_pipeline.runtime.streaming import files
+if os.path.exists(sys.path[0] + "/job_pipeline/runtime/beam/streaming/files.py"):
+    from job_pipeline.runtime.beam.streaming import files
     files.WRITING_SECONDS = 1
 runpy.run_path(sys.argv[0], run_name="__main__")
 """

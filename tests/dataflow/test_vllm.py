@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rowpact.runtime.engine import Request, RunStopped, Task
+from rowpact.runtime.core.engine import Request, RunStopped, Task
 from rowpact.runtime.engines.openai import engine as openai_engine
 from rowpact.runtime.engines.vllm import model as vllm_model
 from tests.dataflow.emulators import install_fake_vllm, two_gpus

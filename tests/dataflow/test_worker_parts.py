@@ -13,16 +13,17 @@ from google.cloud import secretmanager
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rowpact.runtime.beam import oversize
+from rowpact.runtime.beam.bigquery import inserts
+from rowpact.runtime.beam.bigquery.schema import table_row
 from rowpact.runtime.beam.engines import engine_for
-from rowpact.runtime.bigquery import inserts
-from rowpact.runtime.bigquery.schema import table_row
-from rowpact.runtime.cloud import gpus, oversize, secrets
+from rowpact.runtime.beam.streaming import gather
+from rowpact.runtime.beam.streaming.culprits import answer_rest
+from rowpact.runtime.cloud import gpus, secrets
 from rowpact.runtime.cloud.gated_model import GatedKerasModel
 from rowpact.runtime.cloud.openai_model import SecretOpenAIModel
-from rowpact.runtime.engine import Answer, Request, RunStopped, Task, Unavailable
-from rowpact.runtime.rows import REJECT_COLUMNS
-from rowpact.runtime.streaming import gather
-from rowpact.runtime.streaming.culprits import answer_rest
+from rowpact.runtime.core.engine import Answer, Request, RunStopped, Task, Unavailable
+from rowpact.runtime.core.rows import REJECT_COLUMNS
 from tests.dataflow.targets import whole_rejects
 
 TASK = Task("text", {"type": "string"})

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from rowpact.runtime.engine import Parameters, Request, Task
+from rowpact.runtime.core.engine import Parameters, Request, Task
 from rowpact.runtime.engines.keras.devices import choose_device
 from rowpact.runtime.engines.keras.generation import GenerationEngine
 from rowpact.runtime.engines.keras.opening import Opened

@@ -8,7 +8,7 @@ from datetime import date
 import numpy as np
 import pytest
 
-from rowpact.runtime.engine import Parameters, Request, RunStopped, Task
+from rowpact.runtime.core.engine import Parameters, Request, RunStopped, Task
 from rowpact.runtime.engines.keras.choice import best_allowed
 from rowpact.runtime.engines.keras.cpu.network import CpuNetwork
 from rowpact.runtime.engines.keras.model import KerasModel

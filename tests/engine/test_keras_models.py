@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rowpact.runtime.engine import RunStopped, Task
+from rowpact.runtime.core.engine import RunStopped, Task
 from rowpact.runtime.engines.keras import model as model_module
 from rowpact.runtime.engines.keras.model import KerasModel
 from rowpact.runtime.engines.keras.opening import open_model

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rowpact.runtime.columns import Column
-from rowpact.runtime.contract import Violation, conform
-from rowpact.runtime.engine import Answer
-from rowpact.runtime.spellings import Spelling
-from rowpact.runtime.steps import Reject, Step
-from rowpact.smoke.samples import sample
+from rowpact.platforms.samples import sample
+from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.contract import Violation, conform
+from rowpact.runtime.core.engine import Answer
+from rowpact.runtime.core.spellings import Spelling
+from rowpact.runtime.core.steps import Reject, Step
 
 SCALARS = [
     Column("x", "string", max_length=3),

@@ -10,14 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rowpact.runtime.columns import Column
-from rowpact.runtime.engine import RunStopped
-from rowpact.runtime.files import lines
-from rowpact.runtime.files.csv_source import CsvSource
-from rowpact.runtime.files.jsonl_source import JsonlSource
-from rowpact.runtime.files.naming import data_files, local_files
-from rowpact.runtime.files.parquet_source import ParquetSource
-from rowpact.runtime.spellings import Spelling
+from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.core.spellings import Spelling
+from rowpact.runtime.io import lines
+from rowpact.runtime.io.csv_source import CsvSource
+from rowpact.runtime.io.jsonl_source import JsonlSource
+from rowpact.runtime.io.naming import data_files, local_files
+from rowpact.runtime.io.parquet_source import ParquetSource
 
 COLUMNS = (Column("id", "string"), Column("review_text", "string"))
 CLEAN = [("007", "NA"), ("2", 'a, "b";\nc'), ("3", "null")]

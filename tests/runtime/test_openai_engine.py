@@ -7,11 +7,11 @@ import time
 
 import pytest
 
-from rowpact.runtime.columns import Column
-from rowpact.runtime.engine import Answer, Parameters, Request, RunStopped, Task, Unavailable
+from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.engine import Answer, Parameters, Request, RunStopped, Task, Unavailable
+from rowpact.runtime.core.steps import Step
 from rowpact.runtime.engines.openai import client, engine
 from rowpact.runtime.engines.openai.model import OpenAIModel
-from rowpact.runtime.steps import Step
 from tests.support.server import DROP, Reply, Server, chat
 
 TEXT = Task("text", {"type": "string"})

@@ -1,12 +1,13 @@
 """What a release has stored must open in every later one. These values never change."""
 
-from rowpact.runtime.columns import Column
-from rowpact.runtime.engine import Parameters
+from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.engine import Parameters
+from rowpact.runtime.core.identity import request_for, row_identity, shelf_for
+from rowpact.runtime.core.ledger import decode_entries
+from rowpact.runtime.core.prompts import Slot
+from rowpact.runtime.core.rows import Place, Row
+from rowpact.runtime.core.steps import Step
 from rowpact.runtime.engines.openai.model import OpenAIModel
-from rowpact.runtime.identity import request_for, row_identity, shelf_for
-from rowpact.runtime.ledger_format import decode_entries
-from rowpact.runtime.prompts import Slot
-from rowpact.runtime.steps import Step
 
 
 def test_ledger_format_1():
@@ -22,7 +23,7 @@ def test_ledger_format_1():
     identity = OpenAIModel(base_url="http://localhost/v1", name="m").identity()
     assert shelf_for(step.task, identity) == "accfb454d452d6570f83f6cbe3d8cadb"
     assert request_for(step, {"text": "x"}).key == "cf73bfa7236e8420844a246a4bd0c488"
-    row = {"id": 1}, ("f", 0, "line", 1), None
+    row = Row({"id": 1}, Place("f", 0, "line", 1))
     assert (
         row_identity(row, [Column("id", "integer", key=True)]) == "080a9ed428559ef602668b4c00f114f1"
     )

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rowpact.runtime.columns import Column
-from rowpact.smoke.samples import sample
+from rowpact.platforms.samples import sample
+from rowpact.runtime.core.columns import Column
 from rowpact.spec.patterns import portable_pattern
 
 PATTERNS = [r"^[A-Z]{2}-\d+$", r"(a|b.)*c?", r"\w+@\w+\.(?:com|org)", r"[^\s,]+?\S", r"a{b}\/"]

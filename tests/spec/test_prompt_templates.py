@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rowpact.runtime.prompts import render, text_form
+from rowpact.runtime.core.prompts import render, text_form
 from rowpact.spec.templates import parse_template
 
 awkward_text = st.text(st.sampled_from("{}{}%#$\\'\"|\n a") | st.characters())

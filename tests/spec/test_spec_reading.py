@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from rowpact.cli.project import load_jobs
-from rowpact.runtime.prompts import Slot
+from rowpact.runtime.core.prompts import Slot
 from tests.spec.test_spec_errors import VALID, validate
 from tests.support.project import REPOSITORY, rowpact
 

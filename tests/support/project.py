@@ -11,7 +11,7 @@ import yaml
 from click.testing import CliRunner
 
 from rowpact.cli.main import main
-from rowpact.smoke.beam.run import read_jsonl
+from rowpact.platforms.beam.smoke.run import read_jsonl
 
 REPOSITORY = Path(__file__).parents[2]
 

@@ -24,7 +24,7 @@ EDITS = {
     "prompt": ({}, {"prompt": "prompt: {{ text }}"}, "all"),
     "system": ({}, {"system": "Be brief."}, "all"),
     "examples": ({}, {"examples": [{"input": {"text": "x"}, "output": {"examples": "y"}}]}, "all"),
-    "parameter": ({}, {"parameters": {"max_tokens": 9}}, "all"),
+    "parameter": ({}, {"parameters": {"seed": 9}}, "all"),
     "stated": ({}, {"parameters": {"max_tokens": 256}, "allow_truncated": True}, None),
     "bound": ({}, {"output": {"bound": TEXT | {"max_length": 99}}}, "all"),
     "renamed": ({}, {"name": "other", "output": {"other": TEXT}}, None),
@@ -104,7 +104,7 @@ def test_on_databricks(tmp_path, workspace):
     job.run()
     commit(tmp_path)
     job.target |= {"platform": "databricks-pyspark", "models": {"model": {"endpoint": "larger"}}}
-    job.spec["steps"][2]["parameters"] = {"max_tokens": 9}
+    job.spec["steps"][2]["parameters"] = {"temperature": 0.5}
     job.spec["steps"][3]["system"] = "system"
     assert (
         foretold(job) == asked(job.run()) == dict.fromkeys(("model", "parameter", "system"), "all")

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from rowpact.runtime.engine import Task
+from rowpact.runtime.core.engine import Task
 from rowpact.runtime.engines.keras.model import KerasModel
 from rowpact.workbench.planning import tokens
 from tests.engine.tiny_models import save_tiny_gemma, sentences

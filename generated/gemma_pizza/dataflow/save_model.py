@@ -11,7 +11,7 @@ It needs memory and temporary disk of about twice the model's size. Workers need
 """
 
 from gemma_pizza_pipeline.runtime.beam.save_model import main
-from gemma_pizza_pipeline.runtime.cloud.access import signed_in
+from gemma_pizza_pipeline.runtime.beam.google_access import signed_in
 
 PATHS = ["gs://my-bucket/models/gemma_2b_en.keras"]
 

@@ -2,9 +2,9 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/product-tags:9edf660fa8d8", .]
+    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/product-tags:b5fb7ed077ca", .]
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:9edf660fa8d8"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:b5fb7ed077ca"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

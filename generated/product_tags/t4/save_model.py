@@ -11,7 +11,7 @@ It needs memory and temporary disk of about twice the model's size. Workers need
 """
 
 from product_tags_pipeline.runtime.beam.save_model import main
-from product_tags_pipeline.runtime.cloud.access import signed_in
+from product_tags_pipeline.runtime.beam.google_access import signed_in
 
 PATHS = ["gs://my-bucket/models/gemma2_instruct_2b_en.keras"]
 

@@ -2,9 +2,9 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/review-stream:ccae8102c0cf", .]
+    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/review-stream:0c287312885b", .]
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:ccae8102c0cf"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:0c287312885b"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -11,7 +11,7 @@ It needs memory and temporary disk of about twice the model's size. Workers need
 """
 
 from review_stream_pipeline.runtime.beam.save_model import main
-from review_stream_pipeline.runtime.cloud.access import signed_in
+from review_stream_pipeline.runtime.beam.google_access import signed_in
 
 PATHS = ["gs://my-bucket/models/gemma3_instruct_4b_text.keras"]
 

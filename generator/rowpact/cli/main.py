@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from rowpact.cli import commands
-from rowpact.cli.errors import explain
+from rowpact.console.errors import explain
 
 
 class Commands(click.Group):

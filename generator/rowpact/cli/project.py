@@ -3,15 +3,13 @@
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 
-from rowpact.cli.errors import WrongCall
+from rowpact.console.errors import WrongCall
 from rowpact.job.job import Job
 from rowpact.job.resolve import resolve
-from rowpact.platforms import backend
-from rowpact.spec.loader import load_spec
+from rowpact.platforms.registry import platform_of, read_spec
 from rowpact.spec.problems import Diagnostic, Problem, SpecError, suggest
 
 
@@ -31,19 +29,19 @@ def find_specs(paths: Sequence[Path]) -> list[Path]:
     return list({file.resolve(): file for file in found}.values())
 
 
-def examine(files: Iterable[Path]) -> tuple[list[Job[Any]], list[Diagnostic]]:
+def examine(files: Iterable[Path]) -> tuple[list[Job], list[Diagnostic]]:
     """The jobs of these spec files, and everything that is wrong with them."""
-    jobs: list[Job[Any]] = []
+    jobs: list[Job] = []
     diagnostics: list[Diagnostic] = []
     owners: dict[tuple[Path, str], Path] = {}
     for path in files:
         try:
-            file = load_spec(path)
+            file = read_spec(path)
         except SpecError as error:
             diagnostics += error.diagnostics
             continue
         resolved = resolve(file)
-        problems = [problem for job in resolved for problem in backend.check(job)]
+        problems = [problem for job in resolved for problem in platform_of(job).check(job)]
         if (owner := owners.setdefault((file.root, file.spec.name), path)) != path:
             problems.append(Problem(("name",), f"{owner} has the same name: rename one"))
         diagnostics += [*file.diagnostics, *file.diagnose(problems)]
@@ -51,7 +49,7 @@ def examine(files: Iterable[Path]) -> tuple[list[Job[Any]], list[Diagnostic]]:
     return jobs, sorted(set(diagnostics))
 
 
-def load_jobs(paths: Sequence[Path], target: str | None = None) -> list[Job[Any]]:
+def load_jobs(paths: Sequence[Path], target: str | None = None) -> list[Job]:
     """Raise SpecError on any error, and print the warnings."""
     jobs, diagnostics = examine(find_specs(paths))
     if not all(diagnostic.warning for diagnostic in diagnostics):
@@ -65,7 +63,7 @@ def load_jobs(paths: Sequence[Path], target: str | None = None) -> list[Job[Any]
     return chosen
 
 
-def load_job(path: Path | None, target: str | None) -> tuple[Job[Any], list[Job[Any]]]:
+def load_job(path: Path | None, target: str | None) -> tuple[Job, list[Job]]:
     """The one job that was meant, and all the jobs of its spec."""
     files = find_specs([path] if path else [])
     if len(files) > 1:

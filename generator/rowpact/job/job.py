@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic
 
-from rowpact.runtime.columns import Column
-from rowpact.runtime.steps import Step
+from typing_extensions import TypeVar
+
+from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.steps import Step
 from rowpact.spec.base import TargetBase
 from rowpact.spec.model import Spec
 from rowpact.spec.problems import KeyPath
 
-T = TypeVar("T", bound=TargetBase, covariant=True)
+T = TypeVar("T", bound=TargetBase, covariant=True, default=TargetBase)
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Job(Generic[T]):
     input: tuple[Column, ...]
     steps: tuple[Step, ...]
     output: tuple[Column, ...]  # The sink's columns: input that is not sensitive, then the steps'.
+    standalone: bool = False  # The runtime is in the target's own folder, and not the project's.
 
     @property
     def name(self) -> str:

@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from rowpact.job.job import Job
-from rowpact.runtime.columns import Column
-from rowpact.runtime.engine import RunStopped
-from rowpact.runtime.files.naming import data_files, local_files
-from rowpact.runtime.files.source import FileSource, Split
-from rowpact.runtime.inline import InlineSource
-from rowpact.runtime.rows import Row
-from rowpact.runtime.spellings import Spelling
+from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.core.rows import Row
+from rowpact.runtime.core.spellings import Spelling
+from rowpact.runtime.io.inline import InlineSource
+from rowpact.runtime.io.naming import data_files, local_files
+from rowpact.runtime.io.source import FileSource, Split
 from rowpact.spec import files as declared
 from rowpact.spec.values import typed_row
 
 # The runtime's module and class for each type of source.
 READERS = {
-    "csv": ("files.csv_source", "CsvSource"),
-    "jsonl": ("files.jsonl_source", "JsonlSource"),
-    "parquet": ("files.parquet_source", "ParquetSource"),
-    "text": ("files.lines", "TextSource"),
+    "csv": ("io.csv_source", "CsvSource"),
+    "jsonl": ("io.jsonl_source", "JsonlSource"),
+    "parquet": ("io.parquet_source", "ParquetSource"),
+    "text": ("io.lines", "TextSource"),
 }
 TYPE_BY_SUFFIX = {
     ".csv": "csv",
@@ -42,22 +42,25 @@ def reader_arguments(source: declared.FileSource) -> dict[str, Any]:
     return stated | ({"spelling": Spelling(**spelling)} if spelling else {})
 
 
-def inline_source(job: Job[Any]) -> InlineSource:
-    return InlineSource(tuple(typed_row(job.input, row) for row in job.target.source.rows))
+def inline_source(job: Job, source: declared.InlineSource) -> InlineSource:
+    return InlineSource(tuple(typed_row(job.input, row) for row in source.rows))
 
 
-def has_local_source(job: Job[Any]) -> bool:
+def has_local_source(job: Job) -> bool:
     source = job.target.source
-    return source.type == "inline" or (source.type in READERS and "://" not in source.path)
+    if isinstance(source, declared.FileSource):
+        return "://" not in source.path
+    return isinstance(source, declared.InlineSource)
 
 
-def source_rows(job: Job[Any]) -> Iterator[Row]:
+def source_rows(job: Job) -> Iterator[Row]:
     """The rows of a local source, in order. Keys and `limit` are not applied."""
     source = job.target.source
-    if source.type == "inline":
-        yield from inline_source(job).read(job.input)
+    if isinstance(source, declared.InlineSource):
+        yield from inline_source(job, source).read(job.input)
         return
-    reader = _reader(source.type, source.path, **reader_arguments(source))
+    assert isinstance(source, declared.FileSource)
+    reader = _reader(job.target.source.type, source.path, **reader_arguments(source))
     path = os.path.join(job.root, source.path)
     for file in data_files(path, local_files, str(job.root)):
         yield from _read(reader, Path(file), os.path.relpath(file, job.root), job.input)

@@ -3,14 +3,13 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from rowpact.job.instructions import instructions
 from rowpact.job.job import Job
-from rowpact.runtime.columns import Column
-from rowpact.runtime.engine import Parameters
-from rowpact.runtime.prompts import render
-from rowpact.runtime.steps import Step, output_columns
+from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.engine import Parameters
+from rowpact.runtime.core.prompts import render
+from rowpact.runtime.core.steps import Step, output_columns
 from rowpact.spec.columns import to_columns
 from rowpact.spec.loader import SpecFile
 from rowpact.spec.rules import columns_before
@@ -19,7 +18,7 @@ from rowpact.spec.templates import parse_template, slots
 from rowpact.spec.values import typed, typed_row
 
 
-def resolve(file: SpecFile) -> list[Job[Any]]:
+def resolve(file: SpecFile) -> list[Job]:
     """One job for each target."""
     spec = file.spec
     steps = tuple(_step(step, columns_before(spec, i)) for i, step in enumerate(spec.steps))

@@ -1,1 +1,1 @@
-"""Back ends. Each has check(job), which yields problems, and render(job), which gives files."""
+"""Where jobs run. Each platform is a folder that implements the protocol in base.py."""

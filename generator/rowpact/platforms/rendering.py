@@ -18,6 +18,12 @@ def fill(template: str, **context: Any) -> str:
     return _environment().get_template(template).render(context)
 
 
+def write_files(folder: Path, files: dict[str, str]) -> None:
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, "utf-8")
+
+
 def markdown_text(text: str) -> str:
     """Users' text as one line of Markdown that shows as typed."""
     return re.sub(r"([\\`*\[\]<>|#&~$]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.split()))

@@ -1,7 +1,8 @@
 """What the spec's models share."""
 
 import re
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 from pydantic import (
     AfterValidator,
@@ -18,7 +19,7 @@ from rowpact.spec.problems import closest, suggest
 
 
 def invalid(message: str, *path: str | int, at_key: bool = False) -> PydanticCustomError:
-    """An error to raise in a validator. `path` leads from the value checked to the culprit."""
+    """An error to raise in a validator. `path` leads from the value checked to the wrong part."""
     context = {"path": path, "at_key": at_key, "message": message}
     return PydanticCustomError("spec", "{message}", context)
 
@@ -75,7 +76,26 @@ Texts = Annotated[
 ]
 
 
+class Typed(Protocol):
+    """A source or a sink."""
+
+    @property
+    def type(self) -> str: ...
+
+
 class TargetBase(SpecModel):
+    # Each platform's target declares these keys, with its own types.
+    if TYPE_CHECKING:
+
+        @property
+        def source(self) -> Typed: ...
+        @property
+        def sink(self) -> Typed: ...
+        @property
+        def model(self) -> SpecModel | None: ...
+        @property
+        def models(self) -> Mapping[str, SpecModel]: ...
+
     extends: str | None = Field(
         None, description="Another target to start from. Each key given here replaces its key."
     )
@@ -85,3 +105,6 @@ class TargetBase(SpecModel):
     max_calls: Annotated[int, Field(ge=0, le=2**62)] = Field(
         100_000, description="A step that needs more new calls than this stops before the first."
     )
+
+    def model_for(self, step: str) -> SpecModel | None:
+        return self.models.get(step, self.model)

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from rowpact.runtime.columns import Column, Type, fold_enum
-from rowpact.runtime.contract import INTEGER_RANGE
+from rowpact.runtime.core.columns import Column, Type, fold_enum
+from rowpact.runtime.core.contract import INTEGER_RANGE
 from rowpact.spec.base import Count, Name, SpecModel, invalid
 from rowpact.spec.patterns import portable_pattern
 from rowpact.spec.problems import KeyPath, Problem

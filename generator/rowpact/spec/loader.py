@@ -34,14 +34,14 @@ def project_root(spec_path: Path) -> Path:
     return next((f.parent for f in (folder, *folder.parents) if f.name == "specs"), folder)
 
 
-def load_spec(path: Path) -> SpecFile:
+def load_spec(path: Path, model: type[Spec]) -> SpecFile:
     """Raise SpecError when the columns and steps are wrong; leave other errors in `diagnostics`."""
     document, root = read_document(path), project_root(path)
     if not isinstance(document.data, Map):
         message = "a spec is a mapping with `name`, `input`, `steps` and `targets`"
         raise SpecError([Diagnostic(document.file, 1, 1, message)])
     problems = list(_apply_extends(document.data.get("targets")))
-    spec = _validate(document.data, root, problems)
+    spec = _validate(model, document.data, root, problems)
     broken_rules = list(check_spec(spec)) if spec else []
     diagnostics = [*document.errors, *map(document.diagnose, problems + broken_rules)]
     if not spec or not all(problem.warning for problem in broken_rules):
@@ -69,12 +69,12 @@ def _apply_extends(targets: Any) -> Iterator[Problem]:
             targets[name].adopt(declared[ancestor])
 
 
-def _validate(data: Map, root: Path, problems: list[Problem]) -> Spec | None:
+def _validate(model: type[Spec], data: Map, root: Path, problems: list[Problem]) -> Spec | None:
     """Validate, then try again without the wrong parts, so that the rules can run on the rest."""
     cannot_extend = {problem.path[:2] for problem in problems if problem.path[2:]}
     for _ in range(3):
         try:
-            return Spec.model_validate(data, context={"root": root})
+            return model.model_validate(data, context={"root": root})
         except ValidationError as failure:
             found = [(e, to_problem(e, data)) for e in failure.errors(include_url=False)]
         data = deepcopy(data)

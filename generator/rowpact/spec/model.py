@@ -1,13 +1,13 @@
 """The spec as a whole."""
 
-from typing import Annotated
+import operator
+from functools import cache, reduce
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, create_model
 
-from rowpact.spec.base import SpecModel, matching
-from rowpact.spec.beam import BeamTarget
+from rowpact.spec.base import SpecModel, TargetBase, matching
 from rowpact.spec.columns import Columns
-from rowpact.spec.databricks import DatabricksTarget
 from rowpact.spec.steps import StepSpec
 
 SpecName = Annotated[
@@ -24,7 +24,6 @@ TargetName = Annotated[
         "a valid target name: use up to 64 letters, digits, hyphens and underscores",
     ),
 ]
-Target = Annotated[BeamTarget | DatabricksTarget, Field(discriminator="platform")]
 
 
 class Quality(SpecModel):
@@ -33,6 +32,13 @@ class Quality(SpecModel):
     )
     allow_empty: bool = Field(
         False, description="Publish an empty output when the source is empty."
+    )
+    max_shrink: float = Field(
+        0.5,
+        ge=0,
+        le=1,
+        description="A batch run fails before any call if its source has lost more than this "
+        "share of the rows behind the last output. `--allow-shrink` overrides it for one run.",
     )
 
 
@@ -44,4 +50,12 @@ class Spec(SpecModel):
         min_length=1, max_length=100, description="The questions to ask of each row, in order."
     )
     quality: Quality = Field(default_factory=Quality, description="When a batch run may publish.")
-    targets: dict[TargetName, Target] = Field(description="Where the job runs, under any names.")
+    targets: dict[TargetName, TargetBase]
+
+
+@cache
+def with_targets(*target_types: type[TargetBase]) -> type[Spec]:
+    """The spec whose targets are of these types, which their `platform` tells apart."""
+    target: Any = Annotated[reduce(operator.or_, target_types), Field(discriminator="platform")]
+    targets = dict[TargetName, target], Field(description="Where the job runs, under any names.")
+    return create_model("Spec", __base__=Spec, targets=targets)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from rowpact.runtime.columns import Column
+from rowpact.runtime.core.columns import Column
 from rowpact.spec.columns import check_columns, to_columns
 from rowpact.spec.model import Spec
 from rowpact.spec.problems import KeyPath, Problem, suggest

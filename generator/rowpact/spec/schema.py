@@ -5,8 +5,8 @@ from typing import Any
 from rowpact.spec.model import Spec
 
 
-def spec_schema() -> dict[str, Any]:
-    schema = Spec.model_json_schema()
+def spec_schema(model: type[Spec]) -> dict[str, Any]:
+    schema = model.model_json_schema()
     definitions = schema["$defs"]
     column = definitions["ColumnSpec"]
     short_form = {"enum": column["properties"]["type"]["enum"]}

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema
 
-from rowpact.runtime.engine import Format, Parameters
+from rowpact.runtime.core.engine import Format, Parameters
 from rowpact.spec.base import Count, Name, SpecModel, Texts, invalid, one_or_many
 from rowpact.spec.columns import Columns
 from rowpact.spec.document import MAX_BYTES

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from itertools import groupby
 
-from rowpact.runtime.prompts import Prompt, Slot
+from rowpact.runtime.core.prompts import Prompt, Slot
 from rowpact.spec.problems import suggest
 
 QUOTED = r"""(?:'[^']*'|"[^"]*")"""

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from rowpact.runtime.columns import Column, Values
-from rowpact.runtime.contract import Violation, conform
-from rowpact.runtime.spellings import Spelling
+from rowpact.runtime.core.columns import Column, Values
+from rowpact.runtime.core.contract import Violation, conform
+from rowpact.runtime.core.spellings import Spelling
 from rowpact.spec.problems import KeyPath, Problem, suggest
 
 

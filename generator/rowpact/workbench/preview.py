@@ -6,25 +6,24 @@ from typing import Any
 
 from rich.text import Text
 
+from rowpact.console.terminal import plain, shorten, show, table
 from rowpact.job.job import Job
-from rowpact.platforms.backend import family
-from rowpact.platforms.beam.models import step_models
-from rowpact.runtime.prompts import Slot, render, text_form
-from rowpact.runtime.rows import Place, Row
-from rowpact.runtime.steps import Reject, Step
-from rowpact.workbench.terminal import plain, shorten, show, table
+from rowpact.platforms.registry import capabilities_of
+from rowpact.runtime.core.prompts import Slot, render, text_form
+from rowpact.runtime.core.rows import Place, Row
+from rowpact.runtime.core.steps import Reject, Step
 from rowpact.workbench.trial.ask import Trial
 
 VALUE_CHARACTERS = 120
 
 
-def preview_report(job: Job[Any], rows: Sequence[Row], trial: Trial | None) -> dict[str, Any]:
+def preview_report(job: Job, rows: Sequence[Row], trial: Trial | None) -> dict[str, Any]:
     """Without a trial, the report has the prompts alone."""
     rows = trial.rows if trial else rows
     return {
         "spec": job.name,
         "target": job.target_name,
-        "rejected_input": [row[2][2] for row in rows if row[2] and not row[2][0]],
+        "rejected_input": [row.reject.detail for row in rows if row.reject and not row.reject.step],
         "steps": [
             {
                 "name": step.name,
@@ -37,15 +36,16 @@ def preview_report(job: Job[Any], rows: Sequence[Row], trial: Trial | None) -> d
     }
 
 
-def _shared(job: Job[Any], step: Step) -> list[dict[str, str]]:
+def _shared(job: Job, step: Step) -> list[dict[str, str]]:
     """What comes before each prompt: chat turns, or else the start of the same string."""
-    if family(job) == "beam" and getattr(step_models(job)[step.name], "chat", True):
+    capabilities = capabilities_of(job)
+    if not capabilities.one_message and step.name not in capabilities.raw_steps:
         return step.task.messages("")[:-1]
     return [{"role": "prefix", "content": text} for text in [step.task.preamble()] if text]
 
 
 def _exchanges(
-    job: Job[Any], step: Step, rows: Sequence[Row], trial: Trial | None
+    job: Job, step: Step, rows: Sequence[Row], trial: Trial | None
 ) -> Iterator[dict[str, Any]]:
     hidden = {column.name for column in job.input if column.sensitive}
     for index, (values, place, reject) in enumerate(rows):

@@ -11,14 +11,14 @@ from .runtime.beam.identify import Identify
 from .runtime.beam.ledger import FileLedger
 from .runtime.beam.publish import Publish
 from .runtime.beam.read import ReadFiles
-from .runtime.columns import Column
-from .runtime.engine import Parameters
+from .runtime.core.columns import Column
+from .runtime.core.engine import Parameters
+from .runtime.core.prompts import Slot
+from .runtime.core.steps import Step
 from .runtime.engines.openai.model import OpenAIModel
-from .runtime.files.csv_format import Csv
-from .runtime.files.jsonl_format import Jsonl
-from .runtime.files.jsonl_source import JsonlSource
-from .runtime.prompts import Slot
-from .runtime.steps import Step
+from .runtime.io.csv_format import Csv
+from .runtime.io.jsonl_format import Jsonl
+from .runtime.io.jsonl_source import JsonlSource
 
 INPUT = (Column("id", "integer", key=True), Column("text", "string"))
 

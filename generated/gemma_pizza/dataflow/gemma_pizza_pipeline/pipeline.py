@@ -12,12 +12,12 @@ from .runtime.beam.publish import Publish
 from .runtime.beam.read_inline import ReadInline
 from .runtime.cloud.gpus import OnGpus
 from .runtime.cloud.stored_model import StoredKerasModel
-from .runtime.columns import Column
-from .runtime.engine import Parameters
-from .runtime.files.jsonl_format import Jsonl
-from .runtime.inline import InlineSource
-from .runtime.prompts import Slot
-from .runtime.steps import Step
+from .runtime.core.columns import Column
+from .runtime.core.engine import Parameters
+from .runtime.core.prompts import Slot
+from .runtime.core.steps import Step
+from .runtime.io.inline import InlineSource
+from .runtime.io.jsonl_format import Jsonl
 
 INPUT = (Column("prompt", "string"),)
 

@@ -11,13 +11,13 @@ from .runtime.beam.ledger import FileLedger
 from .runtime.beam.publish import Publish
 from .runtime.beam.read_inline import ReadInline
 from .runtime.beam.stdout import Stdout
-from .runtime.columns import Column
-from .runtime.engine import Parameters
+from .runtime.core.columns import Column
+from .runtime.core.engine import Parameters
+from .runtime.core.prompts import Slot
+from .runtime.core.steps import Step
 from .runtime.engines.keras.model import KerasModel
-from .runtime.files.jsonl_format import Jsonl
-from .runtime.inline import InlineSource
-from .runtime.prompts import Slot
-from .runtime.steps import Step
+from .runtime.io.inline import InlineSource
+from .runtime.io.jsonl_format import Jsonl
 
 INPUT = (Column("prompt", "string"),)
 

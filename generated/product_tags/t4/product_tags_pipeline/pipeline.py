@@ -13,13 +13,13 @@ from .runtime.beam.publish import Publish
 from .runtime.beam.read import ReadFiles
 from .runtime.cloud.gpus import OnGpus
 from .runtime.cloud.stored_model import StoredKerasModel
-from .runtime.columns import Column
-from .runtime.engine import Parameters
-from .runtime.files.csv_source import CsvSource
-from .runtime.files.jsonl_format import Jsonl
-from .runtime.files.parquet_format import Parquet
-from .runtime.prompts import Slot
-from .runtime.steps import Step
+from .runtime.core.columns import Column
+from .runtime.core.engine import Parameters
+from .runtime.core.prompts import Slot
+from .runtime.core.steps import Step
+from .runtime.io.csv_source import CsvSource
+from .runtime.io.jsonl_format import Jsonl
+from .runtime.io.parquet_format import Parquet
 
 INPUT = (
     Column("sku", "string", key=True),

@@ -5,17 +5,17 @@ import apache_beam as beam
 
 from .runtime.beam.ask import Ask
 from .runtime.beam.batch import Batch, Run
+from .runtime.beam.bigquery.ledger import TableLedger
+from .runtime.beam.bigquery.source import ReadTable, TableSource
+from .runtime.beam.bigquery.table import FitTable, Table
 from .runtime.beam.flags import Flags
 from .runtime.beam.identify import Identify
 from .runtime.beam.publish import Publish
-from .runtime.bigquery.ledger import TableLedger
-from .runtime.bigquery.source import ReadTable, TableSource
-from .runtime.bigquery.table import FitTable, Table
-from .runtime.columns import Column
-from .runtime.engine import Parameters
+from .runtime.core.columns import Column
+from .runtime.core.engine import Parameters
+from .runtime.core.prompts import Slot
+from .runtime.core.steps import Step
 from .runtime.engines.vllm.model import VllmModel
-from .runtime.prompts import Slot
-from .runtime.steps import Step
 
 INPUT = (
     Column("sku", "string", key=True),

@@ -10,13 +10,13 @@ from .runtime.beam.folder import Folder
 from .runtime.beam.ledger import FileLedger
 from .runtime.beam.publish import Publish
 from .runtime.beam.read import ReadFiles
-from .runtime.columns import Column
+from .runtime.core.columns import Column
+from .runtime.core.prompts import Slot
+from .runtime.core.steps import Step
 from .runtime.engines.keras.model import KerasModel
-from .runtime.files.jsonl_format import Jsonl
-from .runtime.files.lines import TextSource
-from .runtime.files.parquet_format import Parquet
-from .runtime.prompts import Slot
-from .runtime.steps import Step
+from .runtime.io.jsonl_format import Jsonl
+from .runtime.io.lines import TextSource
+from .runtime.io.parquet_format import Parquet
 
 INPUT = (Column("text", "string"),)
 

@@ -11,13 +11,13 @@ from .runtime.beam.identify import Identify
 from .runtime.beam.ledger import FileLedger
 from .runtime.beam.publish import Publish
 from .runtime.beam.read import ReadFiles
-from .runtime.columns import Column
-from .runtime.engine import Parameters
+from .runtime.core.columns import Column
+from .runtime.core.engine import Parameters
+from .runtime.core.prompts import Slot
+from .runtime.core.steps import Step
 from .runtime.engines.keras.model import KerasModel
-from .runtime.files.csv_source import CsvSource
-from .runtime.files.jsonl_format import Jsonl
-from .runtime.prompts import Slot
-from .runtime.steps import Step
+from .runtime.io.csv_source import CsvSource
+from .runtime.io.jsonl_format import Jsonl
 
 INPUT = (
     Column("id", "string", key=True),

@@ -3,18 +3,18 @@
 
 import apache_beam as beam
 
+from .runtime.beam.bigquery.outlet import TableOutlet
 from .runtime.beam.flags import Flags
-from .runtime.bigquery.outlet import TableOutlet
+from .runtime.beam.streaming.ask import AskStream
+from .runtime.beam.streaming.deliver import Deliver
+from .runtime.beam.streaming.read import ReadMessages, Subscription
+from .runtime.beam.streaming.stream import Stream
 from .runtime.cloud.gpus import OnGpus
 from .runtime.cloud.stored_model import StoredKerasModel
-from .runtime.columns import Column
-from .runtime.engine import Parameters
-from .runtime.prompts import Slot
-from .runtime.steps import Step
-from .runtime.streaming.ask import AskStream
-from .runtime.streaming.deliver import Deliver
-from .runtime.streaming.read import ReadMessages, Subscription
-from .runtime.streaming.stream import Stream
+from .runtime.core.columns import Column
+from .runtime.core.engine import Parameters
+from .runtime.core.prompts import Slot
+from .runtime.core.steps import Step
 
 INPUT = (
     Column("id", "string", key=True),

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import click
 
-from rowpact.cli.errors import WrongCall
 from rowpact.cli.options import echo_json, json_option, specs_argument
+from rowpact.console.errors import WrongCall
 
 
 @click.command("diff")

@@ -1,14 +1,15 @@
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from rowpact.cli.errors import WrongCall, require
 from rowpact.cli.options import echo_json, json_option, spec_argument, target_option
+from rowpact.console.errors import WrongCall
 
 if TYPE_CHECKING:
-    from rowpact.platforms.databricks.tables import DatabricksJob
-    from rowpact.spec.databricks import Provisioned
+    from rowpact.job.job import Job
+    from rowpact.platforms.base import Endpoints
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
@@ -30,15 +31,8 @@ def command() -> None:
 @yes_option
 def create(spec: Path | None, target: str | None, yes: bool) -> None:
     """Start each endpoint that has `provisioned`. It is billed by the hour until deleted."""
-    job = _databricks_job(spec, target)
-    from rowpact.cli.runners import databricks_client, databricks_endpoints
-
-    for name, size in _provisioned(job).items():
-        amount = f"{size.model_units} model units" if size.model_units else ""
-        amount = amount or f"{size.tokens_per_second} tokens a second"
-        _confirm(f"Serve {size.entity} as {name} at {amount}, billed by the hour?", yes)
-        with databricks_client.connect(job) as client, databricks_client.status_line() as say:
-            databricks_endpoints.create(client, job, name, size, say)
+    _, endpoints = _load(spec, target)
+    endpoints.create(partial(_confirm, yes=yes))
 
 
 @command.command()
@@ -47,13 +41,8 @@ def create(spec: Path | None, target: str | None, yes: bool) -> None:
 @yes_option
 def delete(spec: Path | None, target: str | None, yes: bool) -> None:
     """Delete the endpoints that `create` started."""
-    job = _databricks_job(spec, target)
-    from rowpact.cli.runners import databricks_client, databricks_endpoints
-
-    for name in _provisioned(job):
-        _confirm(f"Delete the endpoint {name}?", yes)
-        with databricks_client.connect(job) as client:
-            databricks_endpoints.delete(client, job, name, click.echo)
+    _, endpoints = _load(spec, target)
+    endpoints.delete(partial(_confirm, yes=yes))
 
 
 @command.command()
@@ -73,20 +62,10 @@ def measure(
     spec: Path | None, target: str | None, rows: int, deadline: float | None, as_json: bool
 ) -> None:
     """Time the job on a sample of its source. The calls are billed, and nothing is written."""
-    job = _databricks_job(spec, target)
-    from rowpact.cli.runners import databricks_client, databricks_endpoints
-
+    job, endpoints = _load(spec, target)
     if rows > job.target.max_calls:
         raise WrongCall(f"--rows is over the target's max_calls of {job.target.max_calls}")
-    with databricks_client.connect(job) as client, databricks_client.status_line() as say:
-        databricks_client.check_endpoints(client, job)
-        report = databricks_endpoints.measure(client, job, rows, say)
-        names = sorted({job.target.endpoint_for(step.name).endpoint for step in job.steps})
-        report["sizes"] = {
-            name: databricks_endpoints.suggested_size(client, name, report["hours"], deadline)
-            for name in names
-            if deadline
-        }
+    report = endpoints.measure(rows, deadline)
     if as_json:
         echo_json(report)
         return
@@ -104,22 +83,14 @@ def measure(
         click.echo(f"{name}, for {deadline:g} hours: {advice}")
 
 
-def _databricks_job(spec: Path | None, target: str | None) -> "DatabricksJob":
+def _load(spec: Path | None, target: str | None) -> "tuple[Job, Endpoints]":
     from rowpact.cli.project import load_job
-    from rowpact.platforms.backend import family
+    from rowpact.platforms.registry import platform_of
 
     job, _ = load_job(spec, target)
-    if family(job) != "databricks":
-        raise WrongCall(f"`{job.target_name}` is not a Databricks target")
-    require("databricks")
-    return job
-
-
-def _provisioned(job: "DatabricksJob") -> "dict[str, Provisioned]":
-    models = (job.target.endpoint_for(step.name) for step in job.steps)
-    if not (found := {model.endpoint: model.provisioned for model in models if model.provisioned}):
-        raise WrongCall(f"no model of `{job.target_name}` has `provisioned`")
-    return found
+    if not (endpoints := platform_of(job).endpoints(job)):
+        raise WrongCall(f"`{job.target_name}` has no serving endpoints to manage")
+    return job, endpoints
 
 
 def _confirm(question: str, yes: bool) -> None:

@@ -4,8 +4,8 @@ from pathlib import Path
 import click
 
 from rowpact.cli.commands.preview import DATA_FILE, model_option
-from rowpact.cli.errors import require
 from rowpact.cli.options import echo_json, json_option, specs_argument
+from rowpact.console.errors import require
 
 
 @click.command("eval")
@@ -56,12 +56,12 @@ def command(
     from dataclasses import asdict
 
     from rowpact.cli.project import load_job
-    from rowpact.cli.runners.report import progress_display
-    from rowpact.workbench.evaluation.contest import enter, notes, run_entries
+    from rowpact.console.progress import progress_display
+    from rowpact.console.terminal import show
+    from rowpact.workbench.evaluation.comparison import enter, notes, run_entries
     from rowpact.workbench.evaluation.page import check_free, write_page
     from rowpact.workbench.evaluation.scores import score_all
     from rowpact.workbench.evaluation.summary import show_scores
-    from rowpact.workbench.terminal import show
     from rowpact.workbench.trial.models import extras_for
 
     stated = {name: header or name for name, _, header in (c.partition("=") for c in columns)}

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from rowpact.cli.errors import WrongCall, require
 from rowpact.cli.options import echo_json, json_option, spec_argument
+from rowpact.console.errors import WrongCall, require
 
 
 @click.group("export")

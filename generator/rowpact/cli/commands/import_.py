@@ -3,8 +3,8 @@ from pathlib import Path
 import click
 
 from rowpact.cli.commands.preview import DATA_FILE
-from rowpact.cli.errors import require
 from rowpact.cli.options import echo_json, json_option
+from rowpact.console.errors import require
 
 
 @click.group("import")
@@ -32,9 +32,9 @@ def odcs(contract: Path, table: str | None, as_json: bool) -> None:
     require("odcs")
     from dataclasses import asdict
 
+    from rowpact.console.terminal import plain
     from rowpact.workbench.odcs.importing import import_contract
     from rowpact.workbench.odcs.spec_text import notes, spec_text
-    from rowpact.workbench.terminal import plain
 
     imported = import_contract(contract, table)
     if as_json:

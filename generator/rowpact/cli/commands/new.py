@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from rowpact.cli.commands.preview import DATA_FILE
-from rowpact.cli.errors import WrongCall
 from rowpact.cli.options import echo_json, json_option
+from rowpact.console.errors import WrongCall
 
 TASKS = click.Choice(["classify", "extract", "generate", "embed"])
 PLATFORMS = click.Choice(["beam", "dataflow", "databricks-sql", "databricks-pyspark"])
@@ -44,9 +44,9 @@ def command(
     rowpact new shop --task extract --platform dataflow --platform databricks-sql
     rowpact new shop --from reviews.csv --label sentiment --no-input
     """
-    from rowpact.cli.origin import requirement
+    from rowpact.console.origin import requirement
+    from rowpact.console.terminal import show
     from rowpact.workbench.scaffold.project import Data, create_project
-    from rowpact.workbench.terminal import show
 
     asks = not no_input and not as_json and sys.stdin.isatty()
     if asks and not task and not label:

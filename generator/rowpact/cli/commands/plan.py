@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from rowpact.cli.commands.preview import input_option
-from rowpact.cli.errors import WrongCall, require
 from rowpact.cli.options import echo_json, json_option, spec_argument, target_option
+from rowpact.console.errors import WrongCall, require
 
 PRICE = click.FloatRange(0, 1e9)
 
@@ -41,11 +41,12 @@ def command(
     rowpact plan --target prod --input export.csv --price-in 0.5 --price-out 1.5
     """
     from rowpact.cli.project import load_job
-    from rowpact.cli.runners.report import progress_display
+    from rowpact.console.progress import progress_display
+    from rowpact.platforms.stand_in import keras_model
     from rowpact.workbench.planning.calls import Planner
     from rowpact.workbench.planning.report import plan_report, show_plan
     from rowpact.workbench.trial.keys import with_identity
-    from rowpact.workbench.trial.models import extras_for, keras_model, own_models
+    from rowpact.workbench.trial.models import extras_for, own_models
     from rowpact.workbench.trial.rows import limited_rows
 
     job, _ = load_job(spec, target)

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from rowpact.cli.errors import require
 from rowpact.cli.options import echo_json, json_option, spec_argument, target_option
+from rowpact.console.errors import require
 
 DATA_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -42,7 +42,7 @@ def command(
     rowpact preview --target local --rows 20 --prompts-only
     """
     from rowpact.cli.project import load_job
-    from rowpact.cli.runners.report import progress_display
+    from rowpact.console.progress import progress_display
     from rowpact.workbench.preview import preview_report, show_preview
     from rowpact.workbench.trial.ask import Asker
     from rowpact.workbench.trial.models import chosen_models, extras_for

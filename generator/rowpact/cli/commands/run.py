@@ -1,16 +1,10 @@
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import click
 
-from rowpact.cli.errors import WrongCall
-from rowpact.cli.options import json_option, target_option, verbose_option
-
-ONLY_FOR = {
-    "databricks": ("local", "input", "model"),
-    "dataflow": ("update", "drain"),
-}
+from rowpact.cli.options import echo_json, json_option, target_option, verbose_option
+from rowpact.console.errors import WrongCall
 
 
 @click.command("run")
@@ -18,6 +12,7 @@ ONLY_FOR = {
 @target_option
 @click.option("--retry-rejects", is_flag=True, help="Ask again where a recorded answer was bad.")
 @click.option("--prune", is_flag=True, help="Delete the recorded answers that no row needs.")
+@click.option("--allow-shrink", is_flag=True, help="Publish even if the source lost most rows.")
 @click.option("--local", is_flag=True, help="Databricks: run the job on this machine.")
 @click.option(
     "--input",
@@ -29,7 +24,9 @@ ONLY_FOR = {
 @click.option("--drain", is_flag=True, help="Dataflow: finish the work in hand, then stop.")
 @verbose_option
 @json_option
-def command(arguments: tuple[str, ...], target: str | None, **options: Any) -> None:
+def command(
+    arguments: tuple[str, ...], target: str | None, verbose: bool, as_json: bool, **options: Any
+) -> None:
     """Generate a target, then run it here, on Dataflow or on Databricks.
 
     \b
@@ -37,19 +34,28 @@ def command(arguments: tuple[str, ...], target: str | None, **options: Any) -> N
     rowpact run specs/reviews.yaml --target local -- --direct_num_workers=2
     rowpact run specs/reviews.yaml --target prod --local --input data/reviews.csv
     """
+    from dataclasses import asdict
+
     from rowpact.cli.generated import apply, pending_changes
     from rowpact.cli.project import load_job
-    from rowpact.cli.runners.options import RunOptions
-    from rowpact.platforms.backend import family
+    from rowpact.platforms.base import RunOptions
+    from rowpact.platforms.registry import capabilities_of, platform_of
+    from rowpact.runtime.core.summary import Summary
 
     spec = Path(arguments[0]) if arguments and not arguments[0].startswith("-") else None
-    flags = arguments[bool(spec) :]
+    flags = arguments[1:] if spec else arguments
     job, jobs = load_job(spec, target)
-    runner = "dataflow" if getattr(job.target, "dataflow", None) else family(job)
-    for owner, names in ONLY_FOR.items():
-        if runner != owner and (given := [name for name in names if options[name]]):
-            raise WrongCall(f"--{given[0]} is for {owner.title()} targets")
-    if flags and (runner == "databricks" or not flags[0].startswith("--")):
+    honoured = capabilities_of(job).run_options
+    for name, value in options.items():
+        if value and name not in honoured:
+            raise WrongCall(f"--{name.replace('_', '-')} does not apply to `{job.target_name}`")
+    if flags and ("beam_flags" not in honoured or not flags[0].startswith("--")):
         raise WrongCall(f"unexpected argument `{flags[0]}`")
     apply(pending_changes(jobs))
-    import_module(f"rowpact.cli.runners.{runner}").run(job, RunOptions(beam_flags=flags, **options))
+    result = platform_of(job).run(job, RunOptions(verbose=verbose, beam_flags=flags, **options))
+    if as_json and isinstance(result, Summary):
+        echo_json({"rows_in": result.rows_in, **asdict(result)})
+    elif as_json:
+        echo_json(asdict(result) if result else {})
+    elif result:
+        click.echo(result, err=isinstance(result, Summary))  # The output itself may be on stdout.

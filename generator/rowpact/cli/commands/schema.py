@@ -10,6 +10,7 @@ def command() -> None:
     \b
     rowpact schema > rowpact.schema.json
     """
+    from rowpact.platforms.registry import spec_model
     from rowpact.spec.schema import spec_schema
 
-    echo_json(spec_schema())
+    echo_json(spec_schema(spec_model()))

@@ -1,11 +1,10 @@
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import click
 
-from rowpact.cli.errors import require
 from rowpact.cli.options import echo_json, json_option, specs_argument, verbose_option
+from rowpact.console.errors import require
 
 
 @click.command("smoke")
@@ -23,17 +22,17 @@ def command(specs: tuple[Path, ...], target: str | None, verbose: bool, as_json:
     rowpact smoke specs/reviews.yaml --target prod
     """
     from rowpact.cli.project import load_jobs
-    from rowpact.platforms.backend import family
-    from rowpact.runtime.engine import RunStopped
-    from rowpact.smoke.promises import broken_promises
+    from rowpact.platforms.registry import capabilities_of, platform_of
+    from rowpact.runtime.core.engine import RunStopped
+    from rowpact.workbench.smoke import broken_promises
 
     jobs = load_jobs(specs, target)
-    require(*sorted({"beam" if family(job) == "beam" else "spark" for job in jobs}))
+    require(*sorted({extra for job in jobs for extra in capabilities_of(job).smoke_extras}))
     report = []
     for job in jobs:
         counts = {}
         try:
-            outcome = import_module(f"rowpact.smoke.{family(job)}.run").smoke(job, verbose)
+            outcome = platform_of(job).smoke(job, verbose)
             failures = list(broken_promises(job, outcome))
             counts = {"rows_out": len(outcome.output), "rejected": len(outcome.rejects)}
         except RunStopped as error:

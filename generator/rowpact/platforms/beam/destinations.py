@@ -4,13 +4,13 @@ from typing import Any
 
 from rowpact.job.job import Job
 from rowpact.platforms.beam.places import kinds, places
+from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.platforms.python_code import Call
-from rowpact.spec.beam import BeamTarget
 
 FORMATS = {
-    "csv": Call("files.csv_format", "Csv"),
-    "jsonl": Call("files.jsonl_format", "Jsonl"),
-    "parquet": Call("files.parquet_format", "Parquet"),
+    "csv": Call("io.csv_format", "Csv"),
+    "jsonl": Call("io.jsonl_format", "Jsonl"),
+    "parquet": Call("io.parquet_format", "Parquet"),
 }
 
 
@@ -24,24 +24,24 @@ def destinations(job: Job[BeamTarget]) -> dict[str, Call]:
 
 def _destination(job: Job[BeamTarget], key: str, kind: str, name: str) -> Call:
     if (key, kind) == ("ledger", "table"):
-        return Call("bigquery.ledger", "TableLedger", (name,), _encryption(job))
+        return Call("beam.bigquery.ledger", "TableLedger", (name,), _encryption(job))
     if key == "ledger":
         return Call("beam.ledger", "FileLedger", (name,))
     if kind == "table":
         dataflow = job.target.dataflow
         staging = {"staging": f"{dataflow.temp_location if dataflow else 'out'}/_bigquery"}
-        return Call("bigquery.table", "Table", (name,), staging | _encryption(job))
+        return Call("beam.bigquery.table", "Table", (name,), staging | _encryption(job))
     return Call("beam.folder", "Folder", (name, _format(job, key)))
 
 
 def _outlet(job: Job[BeamTarget], key: str, kind: str, name: str) -> Call:
     if kind == "table":
-        return Call("bigquery.outlet", "TableOutlet", (name,), _encryption(job))
+        return Call("beam.bigquery.outlet", "TableOutlet", (name,), _encryption(job))
     if kind == "topic":
-        return Call("streaming.topic", "Topic", (name,))
+        return Call("beam.streaming.topic", "Topic", (name,))
     window = getattr(job.target.sink, "window", None)
     timing = {"window": window} if window else {}
-    return Call("streaming.files", "RollingFolder", (name, _format(job, key)), timing)
+    return Call("beam.streaming.files", "RollingFolder", (name, _format(job, key)), timing)
 
 
 def _format(job: Job[BeamTarget], key: str) -> Call:

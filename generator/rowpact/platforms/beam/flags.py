@@ -9,9 +9,9 @@ from rowpact.platforms.beam import versions
 from rowpact.platforms.beam.gpus import GPUS
 from rowpact.platforms.beam.models import engines
 from rowpact.platforms.beam.sizing import weighted_models, worker
-from rowpact.runtime.identity import digest
-from rowpact.spec.beam import BeamTarget
-from rowpact.spec.dataflow import Dataflow, Gpu
+from rowpact.platforms.beam.spec.dataflow import Dataflow, Gpu
+from rowpact.platforms.beam.spec.target import BeamTarget
+from rowpact.runtime.core.identity import digest
 
 # A stream's bundles are small, so its batches are gathered from many threads.
 STREAM_THREADS = 128

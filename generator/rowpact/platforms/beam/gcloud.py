@@ -5,8 +5,8 @@ They run in the target's folder.
 
 from rowpact.job.job import Job
 from rowpact.platforms.beam.flags import job_name
-from rowpact.spec.beam import BeamTarget
-from rowpact.spec.dataflow import Dataflow
+from rowpact.platforms.beam.spec.dataflow import Dataflow
+from rowpact.platforms.beam.spec.target import BeamTarget
 
 
 def commands(job: Job[BeamTarget], dataflow: Dataflow, image: str) -> dict[str, list[str]]:

@@ -1,9 +1,13 @@
 """The runtime's model for each step of a Beam target."""
 
+from contextlib import chdir, suppress
+from importlib import import_module
+
 from rowpact.job.job import Job
+from rowpact.platforms.beam.spec.engines import KerasEngine, OpenAIEngine, VllmEngine, WorkerEngine
+from rowpact.platforms.beam.spec.target import BeamModel, BeamTarget
 from rowpact.platforms.python_code import Call
-from rowpact.spec.beam import BeamModel, BeamTarget
-from rowpact.spec.engines import KerasEngine, OpenAIEngine, VllmEngine, WorkerEngine
+from rowpact.runtime.core.engine import Model, RunStopped
 
 
 def step_models(job: Job[BeamTarget]) -> dict[str, BeamModel]:
@@ -28,6 +32,38 @@ def model_call(model: BeamModel) -> Call:
     if isinstance(model, VllmEngine) and model.options:
         stated["options"] = tuple(server_options(model).items())
     return Call(*_runtime_class(model), keywords=stated)
+
+
+def runtime_model(model: BeamModel) -> Model:
+    """The very model that a generated pipeline builds."""
+    call = model_call(model)
+    model_class = getattr(import_module(f"rowpact.runtime.{call.module}"), call.function)
+    return model_class(*call.arguments, **call.keywords)
+
+
+def local_models(job: Job[BeamTarget]) -> dict[str, Model]:
+    usable = {step: m for step, m in step_models(job).items() if _is_usable_here(job, m)}
+    return {step: runtime_model(model) for step, model in usable.items()}
+
+
+def offline_identity(job: Job[BeamTarget], model: BeamModel) -> str:
+    """The model's identity or, where that takes a network to find, the keys that decide it."""
+    # Where a key is kept has no bearing on the answers.
+    secrets = type(model).model_fields.keys() & {"token_secret", "api_key_secret"}
+    model = model.model_copy(update=dict.fromkeys(secrets))
+    is_file = (
+        isinstance(model, KerasEngine) and (job.root / (model.path or model.preset or "")).exists()
+    )
+    if is_file or isinstance(model, OpenAIEngine):
+        with chdir(job.root), suppress(RunStopped):
+            return runtime_model(model).identity()
+    return model.model_dump_json()
+
+
+def _is_usable_here(job: Job[BeamTarget], model: BeamModel) -> bool:
+    if isinstance(model, KerasEngine):
+        return not (job.target.dataflow or model.token_secret or "://" in (model.path or ""))
+    return isinstance(model, OpenAIEngine) and not model.api_key_secret
 
 
 def server_options(model: VllmEngine) -> dict[str, str | None]:

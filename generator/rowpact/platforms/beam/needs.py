@@ -6,8 +6,8 @@ from typing import NamedTuple
 from rowpact.job.job import Job
 from rowpact.platforms.beam.models import step_models
 from rowpact.platforms.beam.places import kinds, places
-from rowpact.spec.beam import BeamTarget
-from rowpact.spec.cloud import BigQuerySource, PubSubSource
+from rowpact.platforms.beam.spec.cloud import BigQuerySource, PubSubSource
+from rowpact.platforms.beam.spec.target import BeamTarget
 
 
 class Need(NamedTuple):

@@ -4,8 +4,8 @@ import re
 from typing import Literal, NamedTuple
 
 from rowpact.job.job import Job
-from rowpact.spec.beam import BeamTarget
-from rowpact.spec.cloud import TABLE, TOPIC, BigQuerySink, PubSubSink
+from rowpact.platforms.beam.spec.cloud import TABLE, TOPIC, BigQuerySink, PubSubSink
+from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.spec.files import FileSink
 
 Kind = Literal["folder", "table", "topic"]

@@ -12,14 +12,14 @@ from rowpact.platforms.beam.models import engines, step_models
 from rowpact.platforms.beam.needs import needs, services, uses_google_cloud
 from rowpact.platforms.beam.places import places
 from rowpact.platforms.beam.sizing import worker
+from rowpact.platforms.beam.spec.dataflow import Dataflow
+from rowpact.platforms.beam.spec.engines import KerasEngine
+from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.platforms.beam.wiring import wire
 from rowpact.platforms.python_code import Call, runtime_imports
 from rowpact.platforms.rendering import fill
 from rowpact.platforms.runtime_files import runtime_files
-from rowpact.runtime.identity import digest
-from rowpact.spec.beam import BeamTarget
-from rowpact.spec.dataflow import Dataflow
-from rowpact.spec.engines import KerasEngine
+from rowpact.runtime.core.identity import digest
 
 DATAFLOW_FILES = (".gcloudignore", "cloudbuild.yaml", "launch.sh")
 BATCH_PARAMETERS = {

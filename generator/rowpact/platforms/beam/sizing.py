@@ -4,11 +4,12 @@ import re
 from typing import NamedTuple
 
 from rowpact.job.job import Job
+from rowpact.platforms.base import GpuMemory
 from rowpact.platforms.beam.gpus import CPU_MACHINES, GPUS, GpuKind
 from rowpact.platforms.beam.models import server_options, step_models
-from rowpact.spec.beam import BeamTarget
-from rowpact.spec.dataflow import Dataflow
-from rowpact.spec.engines import KerasEngine, VllmEngine
+from rowpact.platforms.beam.spec.dataflow import Dataflow
+from rowpact.platforms.beam.spec.engines import KerasEngine, VllmEngine
+from rowpact.platforms.beam.spec.target import BeamModel, BeamTarget
 
 Weighted = KerasEngine | VllmEngine
 
@@ -53,6 +54,29 @@ def billions(model: Weighted) -> float | None:
 def dtype_on(model: Weighted, gpu: GpuKind) -> str:
     # Never float16 by default: Gemma's activations overflow it.
     return model.dtype or ("bfloat16" if gpu.has_bfloat16 else "float32")
+
+
+def as_run(job: Job[BeamTarget], model: BeamModel) -> BeamModel:
+    """The model with the precision that the target's GPU gives it."""
+    gpu = job.target.dataflow.gpu if job.target.dataflow else None
+    if gpu and isinstance(model, Weighted):
+        return model.model_copy(update={"dtype": dtype_on(model, GPUS[gpu.type])})
+    return model
+
+
+def gpu_memory(job: Job[BeamTarget]) -> GpuMemory | None:
+    dataflow = job.target.dataflow
+    if not dataflow or not dataflow.gpu:
+        return None
+    gpu, models = GPUS[dataflow.gpu.type], weighted_models(job)
+    unknown = [model_name(model) for model in models if not weights_gb([model], gpu)]
+    return GpuMemory(
+        type=dataflow.gpu.type,
+        memory_gb=gpu.memory_gb,
+        weights_gb=round(weights_gb(models, gpu), 1),
+        unknown_models=unknown,
+        fits=None if unknown else fits(models, gpu),
+    )
 
 
 def weights_gb(models: list[Weighted], gpu: GpuKind) -> float:

@@ -6,14 +6,13 @@ from typing import Any
 from rowpact.job.job import Job
 from rowpact.job.local_rows import READERS, inline_source, reader_arguments
 from rowpact.platforms.beam.destinations import destinations
-from rowpact.platforms.beam.gpus import GPUS
 from rowpact.platforms.beam.models import model_call, step_models
-from rowpact.platforms.beam.sizing import dtype_on
+from rowpact.platforms.beam.sizing import as_run
+from rowpact.platforms.beam.spec.cloud import BigQuerySource, PubSubSource
+from rowpact.platforms.beam.spec.engines import OpenAIEngine, VllmEngine
+from rowpact.platforms.beam.spec.target import BeamModel, BeamTarget
 from rowpact.platforms.python_code import Call, Name
-from rowpact.runtime.identity import needs_identity
-from rowpact.spec.beam import BeamModel, BeamTarget
-from rowpact.spec.cloud import BigQuerySource, PubSubSource
-from rowpact.spec.engines import OpenAIEngine, VllmEngine
+from rowpact.runtime.core.identity import needs_identity
 from rowpact.spec.files import FileSource
 
 INPUT, SOURCE, STREAM, RUN = Name("INPUT"), Name("SOURCE"), Name("STREAM"), Name("run")
@@ -48,7 +47,7 @@ def worker_model_call(job: Job[BeamTarget], model: BeamModel) -> Call:
     gpu = job.target.dataflow.gpu if job.target.dataflow else None
     if not gpu or isinstance(model, OpenAIEngine):
         return model_call(model)
-    call = model_call(model.model_copy(update={"dtype": dtype_on(model, GPUS[gpu.type])}))
+    call = model_call(as_run(job, model))
     if isinstance(model, VllmEngine):
         return replace(call, keywords={**call.keywords, "gpus": gpu.count})
     return Call("cloud.gpus", "OnGpus", (call,), {"count": gpu.count})
@@ -60,13 +59,13 @@ def _source(job: Job[BeamTarget]) -> tuple[Any, Call]:
         reader, name = READERS[job.target.source.type], source.path
         transform = "beam.read", "ReadFiles"
     elif isinstance(source, BigQuerySource):
-        reader, name = ("bigquery.source", "TableSource"), source.table
-        transform = "bigquery.source", "ReadTable"
+        reader, name = ("beam.bigquery.source", "TableSource"), source.table
+        transform = "beam.bigquery.source", "ReadTable"
     elif isinstance(source, PubSubSource):
-        reader, name = ("streaming.read", "Subscription"), source.subscription
-        transform = "streaming.read", "ReadMessages"
+        reader, name = ("beam.streaming.read", "Subscription"), source.subscription
+        transform = "beam.streaming.read", "ReadMessages"
     else:
-        return inline_source(job), Call("beam.read_inline", "ReadInline", (SOURCE, INPUT))
+        return inline_source(job, source), Call("beam.read_inline", "ReadInline", (SOURCE, INPUT))
     stated = reader_arguments(job.target.source).items()  # type: ignore[arg-type]
     options = {k: v for k, v in stated if k not in ("table", "subscription", "latency")}
     if isinstance(source, BigQuerySource) and job.target.limit:
@@ -78,11 +77,11 @@ def _wire_stream(
     wiring: Wiring, questions: dict[str, Any], whole: dict[str, Any], latency: float
 ) -> None:
     wiring.constants |= {"LATENCY": latency}
-    wiring.constants["STREAM"] = Call("streaming.stream", "Stream", keywords=whole)
+    wiring.constants["STREAM"] = Call("beam.streaming.stream", "Stream", keywords=whole)
     for label, question in questions.items():
         arguments = (*question, STREAM, Name("LATENCY"))
-        wiring.transforms[label] = Call("streaming.ask", "AskStream", arguments)
-    wiring.transforms["Deliver"] = Call("streaming.deliver", "Deliver", (STREAM,))
+        wiring.transforms[label] = Call("beam.streaming.ask", "AskStream", arguments)
+    wiring.transforms["Deliver"] = Call("beam.streaming.deliver", "Deliver", (STREAM,))
 
 
 def _wire_batch(
@@ -100,5 +99,7 @@ def _wire_batch(
     for label, question in questions.items():
         wiring.transforms[label] = Call("beam.ask", "Ask", (*question, RUN))
     if target.sink.type == "bigquery":
-        wiring.transforms["Fit the table"] = Call("bigquery.table", "FitTable", (Name("BATCH"),))
+        wiring.transforms["Fit the table"] = Call(
+            "beam.bigquery.table", "FitTable", (Name("BATCH"),)
+        )
     wiring.transforms["Publish"] = Call("beam.publish", "Publish", (RUN,))

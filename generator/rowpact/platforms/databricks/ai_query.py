@@ -9,6 +9,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rowpact.platforms.databricks.spec import Endpoint
 from rowpact.platforms.databricks.sql import (
     Cte,
     call,
@@ -18,9 +19,8 @@ from rowpact.platforms.databricks.sql import (
     select,
     struct,
 )
-from rowpact.runtime.columns import VALUE_KEYWORDS, object_schema, without
-from rowpact.runtime.steps import Step
-from rowpact.spec.databricks import Endpoint
+from rowpact.runtime.core.columns import VALUE_KEYWORDS, object_schema, without
+from rowpact.runtime.core.steps import Step
 
 LEDGER_VERSION = 1
 TOO_LONG = "(?i)context.(length|window)|prompt token count|(prompt|input) is too long"

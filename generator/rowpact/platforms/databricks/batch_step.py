@@ -19,7 +19,7 @@ from rowpact.platforms.databricks.sql import (
     one_query,
     select,
 )
-from rowpact.runtime.steps import Step
+from rowpact.runtime.core.steps import Step
 
 
 class StepStatements(NamedTuple):

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from rowpact.platforms.databricks.prompts import parts_of
 from rowpact.platforms.databricks.rows import columns_before
+from rowpact.platforms.databricks.spec import DatabricksTarget
 from rowpact.platforms.databricks.tables import WORK_INFIX, DatabricksJob, Tables
-from rowpact.spec.databricks import DatabricksTarget
 from rowpact.spec.problems import Problem
 from rowpact.spec.templates import slots
 

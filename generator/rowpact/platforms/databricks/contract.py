@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rowpact.platforms.databricks.readers import Reader, matches
 from rowpact.platforms.databricks.sql import call, case, literal
-from rowpact.runtime.columns import Column, fold_enum
+from rowpact.runtime.core.columns import Column, fold_enum
 
 Check = tuple[str, str]  # A condition that is true of a bad value, and what is wrong with it.
 

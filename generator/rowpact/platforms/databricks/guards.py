@@ -6,8 +6,8 @@ from itertools import groupby
 from rowpact.platforms.databricks.script import Statement
 from rowpact.platforms.databricks.sql import call, case, indent, literal, name, select, stop
 from rowpact.platforms.databricks.tables import DatabricksJob, owner_mark
-from rowpact.runtime.engine import CANARY
-from rowpact.runtime.gate import CALLS_TO_JUDGE
+from rowpact.runtime.core.engine import CANARY
+from rowpact.runtime.core.gate import CALLS_TO_JUDGE
 
 DOWN_AFTER_CALLS = 10
 KEPT = "The last good output is unchanged."

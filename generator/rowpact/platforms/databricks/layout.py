@@ -3,7 +3,7 @@
 from rowpact.platforms.databricks.script import Statement
 from rowpact.platforms.databricks.sql import name
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables
-from rowpact.runtime.steps import Step
+from rowpact.runtime.core.steps import Step
 
 CHUNK, SMALLEST_CHUNK = 10_000, 1_000
 MOST_SQL_CHUNKS = 100  # A SQL task runs no BEGIN ... END, so each chunk is a line of job.sql.

@@ -5,9 +5,9 @@ from itertools import groupby
 from typing import Any
 
 from rowpact.platforms.databricks.sql import call, case, literal, long_literal, name
-from rowpact.runtime.columns import Column
-from rowpact.runtime.prompts import Slot
-from rowpact.runtime.steps import Step
+from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.prompts import Slot
+from rowpact.runtime.core.steps import Step
 
 MOMENT_FORMAT = literal("yyyy-MM-dd'T'HH:mm:ss.SSSSSS'Z'")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rowpact.platforms.databricks.sql import call, literal, name, type_of
-from rowpact.runtime.columns import Column
+from rowpact.runtime.core.columns import Column
 
 DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 CLOCK = r"([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,6})?"

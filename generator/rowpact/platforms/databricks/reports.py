@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from rowpact.platforms.databricks.sql import name
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables
-from rowpact.runtime.summary import Summary
+from rowpact.runtime.core.summary import Summary
 
 SUMMARY_LINE = re.compile(r"^summary: (\{.*\})$", re.MULTILINE)
 # What engines put around the message of raise_error, and after any error.

@@ -17,8 +17,8 @@ from rowpact.platforms.databricks.sql import (
     struct,
 )
 from rowpact.platforms.databricks.tables import DatabricksJob
-from rowpact.runtime.columns import Column
-from rowpact.runtime.steps import WHITE_SPACE, Step
+from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.steps import WHITE_SPACE, Step
 
 REJECT_FIELDS = ("row", "step", "reason", "detail", "response", "request_hash")
 NO_TEXT = "CAST(NULL AS STRING)"

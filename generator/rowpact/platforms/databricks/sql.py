@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from rowpact.runtime.columns import Column
+from rowpact.runtime.core.columns import Column
 
 WIDTH = 84  # Leaves room for indentation.
 # Spark substitutes ${x}, a SQL task substitutes {{x}}, and three quotes would end job.py's string.

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from rowpact.job.job import Job
+from rowpact.platforms.databricks.spec import DatabricksTarget
 from rowpact.platforms.databricks.sql import name
-from rowpact.spec.databricks import DatabricksTarget
 
 DatabricksJob = Job[DatabricksTarget]
 WORK_INFIX = "__rowpact_"

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from ..columns import Column
-from ..ledger_format import Entry
-from ..steps import Step
+from ..core.columns import Column
+from ..core.ledger import Entry
+from ..core.steps import Step
 from .flags import Flags
 
 

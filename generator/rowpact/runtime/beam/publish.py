@@ -8,12 +8,12 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsList
 
-from ..columns import Column
-from ..engine import RunStopped
-from ..gate import by_prefix, refusal
-from ..rows import REJECT_COLUMNS, reject_record
-from ..steps import output_columns
-from ..summary import Summary
+from ..core.columns import Column
+from ..core.engine import RunStopped
+from ..core.gate import by_prefix, refusal
+from ..core.rows import REJECT_COLUMNS, reject_record
+from ..core.steps import output_columns
+from ..core.summary import Summary
 from .batch import Batch, Run
 from .flags import Flags
 from .tally import TALLY, Counting

@@ -5,9 +5,9 @@ from typing import Any
 
 import apache_beam as beam
 
-from ..columns import Column
-from ..files.naming import data_files
-from ..files.source import FileSource, Split
+from ..core.columns import Column
+from ..io.naming import data_files
+from ..io.source import FileSource, Split
 from .storage import files_under, open_file
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import apache_beam as beam
 
-from ..columns import Column
-from ..inline import InlineSource
+from ..core.columns import Column
+from ..io.inline import InlineSource
 
 
 class ReadInline(beam.PTransform):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
-from ..columns import Column
-from ..files.jsonl_format import Jsonl
+from ..core.columns import Column
+from ..io.jsonl_format import Jsonl
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from functools import cache
 from google.api_core.exceptions import NotFound, PermissionDenied
 from google.cloud import secretmanager
 
-from ..engine import RunStopped
+from ..core.engine import RunStopped
 
 
 @cache

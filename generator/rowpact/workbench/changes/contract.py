@@ -6,10 +6,10 @@ of the output. An input column passes through, so it can do either.
 
 from collections.abc import Iterator, Sequence
 from enum import Flag
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rowpact.job.job import Job
-from rowpact.runtime.columns import Column
+from rowpact.runtime.core.columns import Column
 
 SHOWN_VALUES = 8
 
@@ -28,7 +28,7 @@ class Change(NamedTuple):
     breaks: tuple[str, ...] = ()  # source, readers, both or neither.
 
 
-def contract_changes(old: Job[Any], new: Job[Any]) -> list[Change]:
+def contract_changes(old: Job, new: Job) -> list[Change]:
     read = _compare(old.input, new.input, "", Allows.LESS)
     written = _compare(old.output, new.output, "", Allows.MORE)
     merged: dict[tuple[str, str, str], tuple[str, ...]] = {}

@@ -12,12 +12,12 @@ import click
 
 from rowpact.job.job import Job
 from rowpact.job.resolve import resolve
+from rowpact.platforms.registry import read_spec
 from rowpact.spec.document import read_document
-from rowpact.spec.loader import load_spec
 from rowpact.spec.problems import SpecError
 
 
-def jobs_at(ref: str, root: Path, spec_paths: set[str] | None) -> list[Job[Any]]:
+def jobs_at(ref: str, root: Path, spec_paths: set[str] | None) -> list[Job]:
     """`spec_paths` are from the root. With None, take every file in specs/."""
     unknown = f"`{ref}` is no commit of a git repository at {root}: commit the specs, or name a ref"
     commit = _git(root, unknown, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
@@ -38,7 +38,7 @@ def jobs_at(ref: str, root: Path, spec_paths: set[str] | None) -> list[Job[Any]]
                 copy = extract(path)
                 for prompt in set(_prompt_files(read_document(copy).data)).intersection(listed):
                     extract(prompt)
-                file = load_spec(copy)
+                file = read_spec(copy)
                 if not all(diagnostic.warning for diagnostic in file.diagnostics):
                     raise SpecError(file.diagnostics)
             except SpecError as error:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from rowpact.console.terminal import plain, show, table
 from rowpact.job.job import Job
 from rowpact.platforms.rendering import markdown_text
 from rowpact.workbench.changes.asking import Asking, asked_again, same_model
 from rowpact.workbench.changes.contract import Change, contract_changes
-from rowpact.workbench.terminal import plain, show, table
 
-Targets = dict[str, Job[Any]]
+Targets = dict[str, Job]
 READERS = ("readers",)
 SIDES = {"source": "the source", "readers": "readers"}
 CHANGE_HEADINGS = ("verdict", "what", "change")
@@ -22,7 +22,7 @@ class SpecDiff(NamedTuple):
     asked: dict[str, list[Asking]]  # By target.
 
 
-def compare(old_jobs: Sequence[Job[Any]], new_jobs: Sequence[Job[Any]]) -> list[SpecDiff]:
+def compare(old_jobs: Sequence[Job], new_jobs: Sequence[Job]) -> list[SpecDiff]:
     old, new = _by_spec(old_jobs), _by_spec(new_jobs)
     diffs = []
     for name in sorted(old | new):
@@ -35,7 +35,7 @@ def compare(old_jobs: Sequence[Job[Any]], new_jobs: Sequence[Job[Any]]) -> list[
     return [diff for diff in diffs if diff.changes or diff.asked]
 
 
-def _by_spec(jobs: Sequence[Job[Any]]) -> dict[str, Targets]:
+def _by_spec(jobs: Sequence[Job]) -> dict[str, Targets]:
     specs: dict[str, Targets] = {}
     for job in jobs:
         specs.setdefault(job.name, {})[job.target_name] = job

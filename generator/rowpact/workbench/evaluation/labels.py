@@ -13,10 +13,10 @@ import click
 
 from rowpact.job.job import Job
 from rowpact.job.local_rows import file_rows, has_local_source, source_rows
-from rowpact.runtime.columns import Column, Values, fold_enum, fold_name
-from rowpact.runtime.engine import RunStopped
-from rowpact.runtime.identity import row_identity
-from rowpact.runtime.rows import Row, bad_input
+from rowpact.runtime.core.columns import Column, Values, fold_enum, fold_name
+from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.core.identity import row_identity
+from rowpact.runtime.core.rows import Row, bad_input
 from rowpact.spec.problems import suggest
 from rowpact.workbench.scaffold.headers import names_present
 from rowpact.workbench.trial.keys import with_identity
@@ -32,7 +32,7 @@ class Labelled(NamedTuple):
 
 
 def read_labels(
-    job: Job[Any], path: Path, stated: Mapping[str, str], most: int | None = None
+    job: Job, path: Path, stated: Mapping[str, str], most: int | None = None
 ) -> Labelled:
     """`stated` gives the file's name for an output column. `most` takes a repeatable sample."""
     source = source_like(job, path)
@@ -68,19 +68,19 @@ def _sample(
     best: list[tuple[float, int, Row, Values]] = []
     for index, row in enumerate(rows):
         drawn, full = draw(), len(best) >= most
-        if row[2]:
-            unusable, first_unusable = unusable + 1, first_unusable or row[2][2]
+        if row.reject:
+            unusable, first_unusable = unusable + 1, first_unusable or row.reject.detail
             continue
         if full and drawn < best[0][0]:
             continue
-        if expected := _expected(columns, [row[0].pop(label.name) for label in labels]):
+        if expected := _expected(columns, [row.values.pop(label.name) for label in labels]):
             (heappushpop if full else heappush)(best, (drawn, index, row, expected))
     best.sort(key=lambda item: item[1])
     return Labelled(columns, [b[2] for b in best], [b[3] for b in best], unusable, first_unusable)
 
 
 def _scored_columns(
-    job: Job[Any], path: Path, present: set[str], stated: Mapping[str, str]
+    job: Job, path: Path, present: set[str], stated: Mapping[str, str]
 ) -> list[Column]:
     made = {c.name: c for c in job.output if c not in job.input and c.type != "vector"}
     if not made:
@@ -105,17 +105,19 @@ def _lenient(column: Column, name: str) -> Column:
     return replace(free, items=column.items, fields=column.fields)
 
 
-def _from_source(job: Job[Any], keyed: list[Row]) -> list[Row]:
+def _from_source(job: Job, keyed: list[Row]) -> list[Row]:
     wanted = {row_identity(row, job.input) for row in keyed}
     matching = [row for row in source_rows(job) if row_identity(row, job.input) in wanted]
     rows: list[Row] = with_identity(job, lambda: matching, list)
     by_key = {row_identity(row, job.input): row for row in rows}
     joined = []
     for row in keyed:
-        if not row[2] and (match := by_key.get(row_identity(row, job.input))):
-            joined.append((match[0] | row[0], row[1], match[2]))
+        if not row.reject and (match := by_key.get(row_identity(row, job.input))):
+            joined.append(Row(match.values | row.values, row.place, match.reject))
         else:
-            joined.append(row if row[2] else bad_input(row, "the source has no row with this key"))
+            joined.append(
+                row if row.reject else bad_input(row, "the source has no row with this key")
+            )
     return joined
 
 

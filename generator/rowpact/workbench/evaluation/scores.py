@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rowpact.console.terminal import shorten
 from rowpact.job.job import Job
-from rowpact.runtime.columns import Column
-from rowpact.runtime.prompts import text_form
-from rowpact.runtime.rows import Place, Row
+from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.prompts import text_form
+from rowpact.runtime.core.rows import Row
 from rowpact.spec.templates import slots
 from rowpact.workbench.evaluation.labels import Labelled
 from rowpact.workbench.evaluation.statistics import sign_test, wilson_interval
-from rowpact.workbench.terminal import shorten
 from rowpact.workbench.trial.ask import Trial
 
 REJECTED, NULL = "(rejected)", "(null)"
@@ -21,7 +21,7 @@ MISTAKES, EXAMPLES, EXAMPLE_CHARACTERS = 20, 3, 400
 
 class Candidate(NamedTuple):
     name: str
-    job: Job[Any]
+    job: Job
     labelled: Labelled
     trial: Trial
 
@@ -76,8 +76,8 @@ def _marks(candidate: Candidate, column: Column) -> list[Mark]:
             continue
         label = expected[column.name]
         # A row that a later step rejects keeps the answer of this one.
-        if column.name in row[0]:
-            answer = row[0][column.name]
+        if column.name in row.values:
+            answer = row.values[column.name]
             marks.append(Mark(_text(label), _text(answer), _folded(label) == _folded(answer), row))
         else:
             marks.append(Mark(_text(label), REJECTED, False, row))
@@ -109,7 +109,7 @@ def _score(
         column=column.name,
         rows=len(marks),
         right=right,
-        rejected=sum(column.name not in mark.row[0] for mark in marks),
+        rejected=sum(column.name not in mark.row.values for mark in marks),
         accuracy=right / len(marks),
         interval=wilson_interval(right, len(marks)),
         majority=max(labels.values()) / len(marks),
@@ -162,14 +162,14 @@ def _mistakes(marks: list[Mark], shown: list[str]) -> list[dict[str, Any]]:
 
 def _example(row: Row, shown: list[str]) -> dict[str, Any]:
     return {
-        "place": "{0.unit} {0.number}".format(Place(*row[1])),
-        "input": {name: shorten(_text(row[0][name]), EXAMPLE_CHARACTERS) for name in shown},
-        "reject": f"{row[2][1]}: {row[2][2]}" if row[2] else None,
+        "place": f"{row.place.unit} {row.place.number}",
+        "input": {name: shorten(_text(row.values[name]), EXAMPLE_CHARACTERS) for name in shown},
+        "reject": f"{row.reject.reason}: {row.reject.detail}" if row.reject else None,
     }
 
 
 def _versus(marks: list[Mark], name: str, others: list[Mark]) -> dict[str, Any]:
-    theirs = {mark.row[1]: mark.right for mark in others}
-    pairs = Counter((mark.right, theirs.get(mark.row[1])) for mark in marks)
+    theirs = {mark.row.place: mark.right for mark in others}
+    pairs = Counter((mark.right, theirs.get(mark.row.place)) for mark in marks)
     wins, losses = pairs[True, False], pairs[False, True]
     return {"candidate": name, "wins": wins, "losses": losses, "p": sign_test(wins, losses)}

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from rowpact.console.terminal import plain, shorten, show, table
 from rowpact.workbench.evaluation.scores import Score
-from rowpact.workbench.terminal import plain, shorten, show, table
 
 CLASSES, MISTAKES = 10, 5
 

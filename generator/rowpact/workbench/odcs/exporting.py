@@ -6,7 +6,8 @@ from typing import Any
 from open_data_contract_standard.model import OpenDataContractStandard
 
 from rowpact.job.job import Job
-from rowpact.runtime.columns import Column
+from rowpact.platforms.registry import platform_of
+from rowpact.runtime.core.columns import Column
 from rowpact.spec.columns import ColumnSpec
 
 API_VERSION = "v3.2.0"
@@ -14,7 +15,7 @@ API_VERSION = "v3.2.0"
 FORMATS = {"integer": "i64", "number": "f64"}
 
 
-def export_contract(jobs: Sequence[Job[Any]], version: str) -> OpenDataContractStandard:
+def export_contract(jobs: Sequence[Job], version: str) -> OpenDataContractStandard:
     """`jobs` are targets of one spec. Each whose sink the standard knows becomes a server."""
     job = jobs[0]
     declared = dict(job.spec.input)
@@ -31,8 +32,9 @@ def export_contract(jobs: Sequence[Job[Any]], version: str) -> OpenDataContractS
             each["transformDescription"] = f"A model's answer in step {makers[each['name']]}."
         elif each["name"] in keys and published:
             each |= {"primaryKey": True, "primaryKeyPosition": keys.index(each["name"]) + 1}
-    servers = [server for each in jobs if (server := _server(each))]
-    tables = {_table(each) for each in jobs} - {None}
+    addresses = {each.target_name: platform_of(each).sink_address(each) for each in jobs}
+    servers = [{"server": name} | at.server for name, at in addresses.items() if at.server]
+    tables = {address.table for address in addresses.values() if address.table}
     table = {"name": job.name, "logicalType": "object", "physicalType": "table"}
     return OpenDataContractStandard.model_validate(
         {
@@ -80,25 +82,3 @@ def _property(column: Column, declared: ColumnSpec) -> dict[str, Any]:
         else None,
         "properties": [_property(field, fields[field.name]) for field in column.fields] or None,
     }
-
-
-def _table_path(job: Job[Any]) -> list[str]:
-    sink = job.target.sink
-    return (getattr(sink, "name", None) or getattr(sink, "table", "")).rsplit(".", 2)
-
-
-def _table(job: Job[Any]) -> str | None:
-    return _table_path(job)[-1] or None
-
-
-def _server(job: Job[Any]) -> dict[str, Any] | None:
-    sink, path = job.target.sink, _table_path(job)
-    server = {"server": job.target_name}
-    if len(path) == 3 and sink.type == "bigquery":
-        return server | {"type": "bigquery", "project": path[0], "dataset": path[1]}
-    if len(path) == 3:
-        return server | {"type": "databricks", "catalog": path[0], "schema": path[1]}
-    if hasattr(sink, "path") and "://" not in sink.path:
-        file_format = "json" if sink.type == "jsonl" else sink.type
-        return server | {"type": "local", "path": f"{sink.path}/part-*", "format": file_format}
-    return None

@@ -8,7 +8,7 @@ import click
 from open_data_contract_standard.model import OpenDataContractStandard, SchemaObject
 from pydantic import ValidationError
 
-from rowpact.runtime.columns import fold_name
+from rowpact.runtime.core.columns import fold_name
 from rowpact.spec.columns import NEEDS
 from rowpact.spec.document import read_document
 from rowpact.spec.problems import Problem, SpecError, suggest

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from open_data_contract_standard.model import SchemaObject, SchemaProperty
 from pydantic import ValidationError
 
-from rowpact.runtime.columns import Type
+from rowpact.runtime.core.columns import Type
 from rowpact.spec.columns import APPLIES_TO, ColumnSpec, check_columns
 from rowpact.spec.patterns import TOKEN
 from rowpact.workbench.scaffold.types import NAME

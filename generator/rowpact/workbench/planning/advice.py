@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import dropwhile
-from typing import Any
 
 from rowpact.job.job import Job
-from rowpact.runtime.steps import Step
+from rowpact.runtime.core.steps import Step
 from rowpact.spec.templates import slots
 from rowpact.workbench.planning.calls import StepPlan
 from rowpact.workbench.trial.recorded import has_ledger
@@ -13,7 +12,7 @@ from rowpact.workbench.trial.recorded import has_ledger
 LONG_TAIL_CHARACTERS = 200
 
 
-def stoppers(job: Job[Any], plans: Sequence[StepPlan], rows: int, rejected: int) -> Iterator[str]:
+def stoppers(job: Job, plans: Sequence[StepPlan], rows: int, rejected: int) -> Iterator[str]:
     """Why the run is certain to fail."""
     if not has_ledger(job):
         return
@@ -29,7 +28,7 @@ def stoppers(job: Job[Any], plans: Sequence[StepPlan], rows: int, rejected: int)
     yield from (_over_limit(job, plan) for plan in plans if _is_sure(plan) and _is_over(job, plan))
 
 
-def advice(job: Job[Any], plans: Sequence[StepPlan]) -> Iterator[str]:
+def advice(job: Job, plans: Sequence[StepPlan]) -> Iterator[str]:
     for step, plan in zip(job.steps, plans, strict=True):
         yield from _late_fixed_text(step)
         if has_ledger(job) and not _is_sure(plan) and _is_over(job, plan):
@@ -49,11 +48,11 @@ def _is_sure(plan: StepPlan) -> bool:
     return plan.exact and plan.in_ledger is not None
 
 
-def _is_over(job: Job[Any], plan: StepPlan) -> bool:
+def _is_over(job: Job, plan: StepPlan) -> bool:
     return plan.calls > job.target.max_calls
 
 
-def _over_limit(job: Job[Any], plan: StepPlan) -> str:
+def _over_limit(job: Job, plan: StepPlan) -> str:
     return (
         f"Step {plan.name} {'needs' if _is_sure(plan) else 'may need'} {plan.calls:,} new calls, "
         f"and max_calls is {job.target.max_calls:,}."

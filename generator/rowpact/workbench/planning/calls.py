@@ -8,13 +8,13 @@ from itertools import islice
 from typing import Any
 
 from rowpact.job.job import Job
-from rowpact.runtime.columns import Values
-from rowpact.runtime.engine import Model
+from rowpact.runtime.core.columns import Values
+from rowpact.runtime.core.engine import Model
+from rowpact.runtime.core.identity import request_for
+from rowpact.runtime.core.ledger import recorded_verdict
+from rowpact.runtime.core.rows import Row
+from rowpact.runtime.core.steps import Reject, Step
 from rowpact.runtime.engines.keras.model import KerasModel
-from rowpact.runtime.identity import request_for
-from rowpact.runtime.ledger_format import recorded_verdict
-from rowpact.runtime.rows import Row
-from rowpact.runtime.steps import Reject, Step
 from rowpact.spec.templates import slots
 from rowpact.workbench.planning.tokens import Count, Estimate
 from rowpact.workbench.trial.models import as_sent, own_models
@@ -52,7 +52,7 @@ class Plan:
 
 @dataclass
 class Planner:
-    job: Job[Any]
+    job: Job
     tokenizer: KerasModel | None  # Counts for the steps whose own model cannot.
     retry_rejects: bool
 
@@ -61,11 +61,11 @@ class Planner:
         models, plan = own_models(self.job), Plan([])
         tallies = [_Tally(self, as_sent(self.job, s), models.get(s.name)) for s in self.job.steps]
         while chunk := list(islice(rows, ROWS_A_CHUNK)):
-            rejects = [row[2][2] for row in chunk if row[2]]
+            rejects = [row.reject.detail for row in chunk if row.reject]
             plan.rows += len(chunk)
             plan.rejected += len(rejects)
             plan.first_rejected = plan.first_rejected or next(iter(rejects), None)
-            pending: Iterable[Pending] = ((row[0], {}) for row in chunk if not row[2])
+            pending: Iterable[Pending] = ((row.values, {}) for row in chunk if not row.reject)
             with chdir(self.job.root):
                 for tally in tallies:
                     pending = tally.add(pending)

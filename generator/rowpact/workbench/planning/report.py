@@ -3,11 +3,11 @@
 from dataclasses import asdict
 from typing import Any
 
+from rowpact.console.terminal import plain, show, table
 from rowpact.job.job import Job
+from rowpact.platforms.registry import platform_of
 from rowpact.workbench.planning.advice import advice, stoppers
 from rowpact.workbench.planning.calls import Plan
-from rowpact.workbench.planning.memory import gpu_memory, memory_line
-from rowpact.workbench.terminal import plain, show, table
 
 HEADINGS = (
     "step",
@@ -21,9 +21,10 @@ HEADINGS = (
 )
 
 
-def plan_report(job: Job[Any], whole: Plan, prices: tuple[float, float] | None) -> dict[str, Any]:
+def plan_report(job: Job, whole: Plan, prices: tuple[float, float] | None) -> dict[str, Any]:
     """`prices` are for a million tokens in, and a million out."""
     plans = whole.steps
+    gpu = platform_of(job).gpu_memory(job)
     cost = None
     if prices:
         reading = sum(plan.tokens_in for plan in plans) * prices[0] / 1e6
@@ -37,7 +38,7 @@ def plan_report(job: Job[Any], whole: Plan, prices: tuple[float, float] | None) 
         "first_rejected": whole.first_rejected,
         "steps": list(map(asdict, plans)),
         "cost": cost,
-        "gpu": gpu_memory(job),
+        "gpu": asdict(gpu) if gpu else None,
         "advice": list(advice(job, plans)),
         "stoppers": list(stoppers(job, plans, whole.rows, whole.rejected)),
     }
@@ -53,7 +54,7 @@ def show_plan(report: dict[str, Any]) -> None:
         reading, writing, total = (f"{amount:,.{digits}f}" for amount in cost.values())
         show(f"Cost at your prices: up to {total} ({reading} in, up to {writing} out).")
     if report["gpu"]:
-        show(memory_line(report["gpu"]))
+        show(_memory_line(report["gpu"]))
     show(*report["advice"])
     show(*(plain(f"The run will fail. {reason}", "red") for reason in report["stoppers"]))
 
@@ -71,3 +72,11 @@ def _line(step: dict[str, Any]) -> list[str]:
         figure("tokens_out_at_most", "≤ "),
         figure("rows_too_long"),
     ]
+
+
+def _memory_line(memory: dict[str, Any]) -> str:
+    has = "GPU: {type} has {memory_gb} GB".format(**memory)
+    if unknown := memory["unknown_models"]:
+        return f"{has}. The size of {', '.join(unknown)} cannot be told from its name."
+    spare = memory["memory_gb"] - memory["weights_gb"]
+    return f"{has}. The weights take {memory['weights_gb']} GB, which leaves {spare:.1f} GB."

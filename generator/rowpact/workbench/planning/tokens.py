@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from rowpact.runtime.engine import Task
+from rowpact.runtime.core.engine import Task
 from rowpact.runtime.engines.keras.model import KerasModel
 
 BYTES_A_TOKEN = 4

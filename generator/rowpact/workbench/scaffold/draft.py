@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from rowpact.runtime.columns import fold_enum, fold_name
+from rowpact.runtime.core.columns import fold_enum, fold_name
 from rowpact.spec.base import TargetBase
 from rowpact.spec.problems import suggest
 from rowpact.workbench.scaffold.names import column_names_for, unused

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from rowpact.job.local_rows import file_type
-from rowpact.runtime.columns import Column, fold_name
-from rowpact.runtime.engine import RunStopped
-from rowpact.runtime.files.csv_source import DELIMITERS, LINES_TO_SEARCH
-from rowpact.runtime.files.lines import TextSource
-from rowpact.runtime.files.records import parse_object
-from rowpact.runtime.files.source import MAX_ROW_CHARACTERS, Split
+from rowpact.runtime.core.columns import Column, fold_name
+from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.io.csv_source import DELIMITERS, LINES_TO_SEARCH
+from rowpact.runtime.io.lines import TextSource
+from rowpact.runtime.io.records import parse_object
+from rowpact.runtime.io.source import MAX_ROW_CHARACTERS, Split
 
 LINE = Column("text", "string")
 VALUE_LIKE = re.compile(r"[-+]?[0-9][0-9 .,:/T-]*Z?")
@@ -53,7 +53,7 @@ def lines(path: Path, encoding: str) -> Iterator[str]:
     """The lines that are not blank."""
     with path.open("rb") as stream:
         for row in TextSource(str(path), encoding=encoding).read(Split(str(path)), stream, [LINE]):
-            yield row[0]["text"]
+            yield row.values["text"]
 
 
 def csv_header(path: Path, encoding: str) -> list[str]:

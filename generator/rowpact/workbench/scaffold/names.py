@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from rowpact.runtime.columns import fold_name
+from rowpact.runtime.core.columns import fold_name
 
 
 def snake_case(text: str, fallback: str) -> str:

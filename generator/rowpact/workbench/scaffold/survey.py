@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from rowpact.job.local_rows import file_type
-from rowpact.runtime.columns import Column
-from rowpact.runtime.engine import RunStopped
-from rowpact.runtime.files.csv_source import CsvSource
-from rowpact.runtime.files.source import Split
+from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.io.csv_source import CsvSource
+from rowpact.runtime.io.source import Split
 from rowpact.workbench.scaffold.headers import csv_header, lines, records
 from rowpact.workbench.scaffold.names import snake_case
 from rowpact.workbench.scaffold.types import TypeSurvey
@@ -96,7 +96,7 @@ def _csv_rows(path: Path, encoding: str, survey: Survey) -> Iterator[dict[str, A
     with path.open("rb") as stream:
         for values, _, reject in reader.read(Split(str(path)), stream, columns):
             if reject:
-                broken.append(reject[2])
+                broken.append(reject.detail)
             else:
                 yield values
     if broken:

@@ -6,9 +6,9 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from rowpact.runtime.columns import Column
-from rowpact.runtime.contract import Violation, conform
-from rowpact.runtime.spellings import NULL_WORDS, Spelling
+from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.contract import Violation, conform
+from rowpact.runtime.core.spellings import NULL_WORDS, Spelling
 from rowpact.workbench.yaml_text import short_form
 
 # Stricter than the readers: 007, +44 and 1e5 are codes until the user says otherwise.

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from rich.progress import Progress
 
+from rowpact.console.progress import PlainLines
 from rowpact.job.job import Job
-from rowpact.runtime.engine import Answer, Engine, Model, Request, RunStopped
-from rowpact.runtime.identity import request_for
-from rowpact.runtime.rows import Row, answered, skipped
-from rowpact.runtime.steps import Step
-from rowpact.workbench.plain_lines import PlainLines
+from rowpact.runtime.core.engine import Answer, Engine, Model, Request, RunStopped
+from rowpact.runtime.core.identity import request_for
+from rowpact.runtime.core.rows import Row, answered, skipped
+from rowpact.runtime.core.steps import Step
 from rowpact.workbench.trial.kept import FOLDER, keeping
 from rowpact.workbench.trial.models import as_sent
 from rowpact.workbench.trial.recorded import newest_entries, recorded_answers, shelf_in
@@ -33,19 +33,19 @@ class Asker:
     fresh: bool = False  # Reuse nothing.
     engines: dict[Any, Engine] = field(default_factory=dict)
 
-    def run(self, job: Job[Any], models: dict[str, Model], rows: Sequence[Row]) -> Trial:
+    def run(self, job: Job, models: dict[str, Model], rows: Sequence[Row]) -> Trial:
         trial = Trial(list(rows), {}, Counter(calls=0, reused=0, tokens_in=0, tokens_out=0))
         for step in job.steps:
             self._step(job, as_sent(job, step), models[step.name], trial)
         return trial
 
-    def _step(self, job: Job[Any], step: Step, model: Model, trial: Trial) -> None:
+    def _step(self, job: Job, step: Step, model: Model, trial: Trial) -> None:
         requests: dict[int, Request] = {}
         for index, row in enumerate(trial.rows):
-            if row[2]:
+            if row.reject:
                 continue
-            if step.applies_to(row[0]):
-                requests[index] = request_for(step, row[0])
+            if step.applies_to(row.values):
+                requests[index] = request_for(step, row.values)
             else:
                 trial.rows[index] = skipped(row, step)
         # An answer may quote a sensitive column, so it goes nowhere that the spec does not name.
@@ -69,7 +69,7 @@ class Asker:
             trial.rows[index] = answered(trial.rows[index], verdicts[key])
 
     def _ask(
-        self, job: Job[Any], step: Step, model: Model, requests: list[Request]
+        self, job: Job, step: Step, model: Model, requests: list[Request]
     ) -> Iterator[tuple[str, Answer]]:
         task = self.display.add_task(f"{step.name}: loading the model", total=len(requests))
         lines = PlainLines(self.display)
@@ -87,7 +87,7 @@ class Asker:
 
 
 def _known(
-    job: Job[Any], step: Step, model: Model, shelf: Path | None, keys: Collection[str]
+    job: Job, step: Step, model: Model, shelf: Path | None, keys: Collection[str]
 ) -> dict[str, Answer]:
     """The newest answers, from the target's ledger or from those that were kept."""
     entries = [*(recorded_answers(job, step, model, keys) or {}).values()]

@@ -4,9 +4,9 @@ import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rowpact.runtime.engine import Answer
-from rowpact.runtime.ledger_format import ROLE, encode_entries, entry_for
-from rowpact.runtime.steps import Step
+from rowpact.runtime.core.engine import Answer
+from rowpact.runtime.core.ledger import ROLE, encode_entries, entry_for
+from rowpact.runtime.core.steps import Step
 
 FOLDER = Path("out", "_eval_answers", ROLE)
 

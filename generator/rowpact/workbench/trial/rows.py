@@ -10,20 +10,20 @@ import click
 
 from rowpact.job.job import Job
 from rowpact.job.local_rows import file_rows, file_type, has_local_source, source_rows
-from rowpact.platforms.backend import family
-from rowpact.runtime.rows import Row
+from rowpact.platforms.registry import capabilities_of
+from rowpact.runtime.core.rows import Row
 from rowpact.workbench.trial.keys import with_identity
 
 
-def first_rows(job: Job[Any], file: Path | None, most: int | None = None) -> list[Row]:
+def first_rows(job: Job, file: Path | None, most: int | None = None) -> list[Row]:
     """Apply the target's `limit`, then its keys. `file` stands in for the source."""
     return with_identity(job, lambda: limited_rows(job, file, most), list)
 
 
-def limited_rows(job: Job[Any], file: Path | None, most: int | None = None) -> Iterator[Row]:
+def limited_rows(job: Job, file: Path | None, most: int | None = None) -> Iterator[Row]:
     rows = read_rows(job, file)
     keys = [column.name for column in job.input if column.key]
-    if job.target.limit and keys and family(job) == "databricks":
+    if job.target.limit and keys and capabilities_of(job).limit_by_key:
         # A table has no order of its own, so there `limit` goes by the key.
         rows = iter(nsmallest(job.target.limit, rows, key=lambda row: _key_order(row, keys)))
     limit = min(filter(None, (job.target.limit, most)), default=None)
@@ -31,11 +31,11 @@ def limited_rows(job: Job[Any], file: Path | None, most: int | None = None) -> I
 
 
 def _key_order(row: Row, keys: list[str]) -> list[tuple[bool, bool, Any]]:
-    values = (row[0].get(key) for key in keys)
+    values = (row.values.get(key) for key in keys)
     return [(value is None, isinstance(value, str), value) for value in values]
 
 
-def read_rows(job: Job[Any], file: Path | None) -> Iterator[Row]:
+def read_rows(job: Job, file: Path | None) -> Iterator[Row]:
     if file:
         return file_rows(file, job.input, source_like(job, file))
     if not has_local_source(job):
@@ -46,7 +46,7 @@ def read_rows(job: Job[Any], file: Path | None) -> Iterator[Row]:
     return source_rows(job)
 
 
-def source_like(job: Job[Any], file: Path) -> Any:
+def source_like(job: Job, file: Path) -> Any:
     """The source whose options suit a file: the target's own, or another target's of that format."""
     sources = [job.target.source, *(target.source for target in job.spec.targets.values())]
     return next((source for source in sources if source.type == file_type(file)), None)

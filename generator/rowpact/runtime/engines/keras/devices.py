@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from ...engine import RunStopped
+from ...core.engine import RunStopped
 from .framework import cache_folder
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ...engine import RunStopped
+from ...core.engine import RunStopped
 
 # Loading changes process-wide state for a moment, so one thread does it at a time.
 _ONE_LOADER = threading.RLock()

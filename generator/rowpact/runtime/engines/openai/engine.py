@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from multiprocessing import TimeoutError as Silence
 from multiprocessing.pool import ThreadPool
 
-from ...engine import CANARY, Answer, Request, RunStopped, Task, Unavailable
+from ...core.engine import CANARY, Answer, Request, RunStopped, Task, Unavailable
 from .client import Client, Failure
 from .ollama import ollama_body, ollama_route, read_ollama_reply
 from .protocol import read_reply, request_body, route

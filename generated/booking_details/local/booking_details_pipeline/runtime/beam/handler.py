@@ -6,9 +6,9 @@ from typing import Any
 
 from apache_beam.ml.inference.base import ModelHandler
 
-from ..engine import Answer, Model, Request
-from ..ledger_format import Entry, entry_for
-from ..steps import Step
+from ..core.engine import Answer, Model, Request
+from ..core.ledger import Entry, entry_for
+from ..core.steps import Step
 from .batch import Ledger
 from .engines import engine_for
 from .flags import Flags

@@ -5,7 +5,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from ..engine import RunStopped
+from ..core.engine import RunStopped
 from .flags import Flags
 
 # An engine sorts and batches within one call, so it gets many requests at once.

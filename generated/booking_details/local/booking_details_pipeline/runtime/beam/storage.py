@@ -9,8 +9,8 @@ from typing import IO
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
-from ..engine import RunStopped
-from ..files.naming import local_files
+from ..core.engine import RunStopped
+from ..io.naming import local_files
 
 PLAIN = CompressionTypes.UNCOMPRESSED
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from ..ledger_format import ROLE, Entry, decode_entries, encode_entries
+from ..core.ledger import ROLE, Entry, decode_entries, encode_entries
 from .ownership import claim_folder
 from .storage import delete, delete_empty_folders, files_under, open_file, write_file
 

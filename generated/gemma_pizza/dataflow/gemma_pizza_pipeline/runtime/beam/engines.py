@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
 
-from ..engine import Engine, Model
+from ..core.engine import Engine, Model
 
 _loading = threading.Lock()
 _loaded: dict[Model, "_Copies"] = {}

@@ -1,1 +1,1 @@
-"""Google Cloud: Dataflow, BigQuery, Secret Manager and models in Cloud Storage."""
+"""Models and secrets in Google Cloud, and a worker's GPUs."""

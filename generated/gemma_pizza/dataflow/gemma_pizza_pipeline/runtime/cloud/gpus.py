@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..engine import Engine, RunStopped
+from ..core.engine import Engine, RunStopped
 from ..engines.keras.framework import loading
 from ..engines.keras.model import KerasModel
 

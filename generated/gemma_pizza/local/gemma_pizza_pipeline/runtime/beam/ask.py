@@ -10,11 +10,11 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.ml.inference.base import RunInference
 
-from ..engine import Answer, Model
-from ..identity import request_for, shelf_for
-from ..ledger_format import entry_for, recorded_verdict
-from ..rows import answered, skipped
-from ..steps import Reject, Step
+from ..core.engine import Answer, Model
+from ..core.identity import request_for, shelf_for
+from ..core.ledger import entry_for, recorded_verdict
+from ..core.rows import answered, skipped
+from ..core.steps import Reject, Step
 from .batch import Run
 from .flags import Flags
 from .handler import RecordingHandler
@@ -71,10 +71,10 @@ def _join(label: str, rows: Any, answers: Any, meet: beam.DoFn) -> Any:
 
 
 def _route(row: Any, step: Step) -> Iterator[Any]:
-    if row[2]:
+    if row.reject:
         yield beam.TaggedOutput(DONE, row)
-    elif step.applies_to(row[0]):
-        yield request_for(step, row[0]).key, (ROW, row)
+    elif step.applies_to(row.values):
+        yield request_for(step, row.values).key, (ROW, row)
     else:
         yield beam.TaggedOutput(DONE, skipped(row, step))
 
@@ -109,7 +109,7 @@ class _LookUp(_Meeting):
             return
         verdict = recorded_verdict(self.step, newest, self.flags.retry_rejects)
         if verdict is None:
-            yield beam.TaggedOutput(REQUEST, request_for(self.step, any_row[0])[:])
+            yield beam.TaggedOutput(REQUEST, request_for(self.step, any_row.values)[:])
         else:
             self.counts["ledger_hits"] += 1
             if self.flags.prune:

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 import apache_beam as beam
 
-from ..columns import Column, Values
-from ..engine import RunStopped
+from ..core.columns import Column, Values
+from ..core.engine import RunStopped
 from .ownership import claim_folder
 from .storage import delete, delete_folder, files_under, move, write_file
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from apache_beam.io.filesystems import FileSystems
 
-from ..engine import RunStopped
+from ..core.engine import RunStopped
 from ..engines.keras.framework import loading
 from .launch import enter_project
 from .storage import explained, files_under

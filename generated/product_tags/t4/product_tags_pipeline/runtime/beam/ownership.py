@@ -2,7 +2,7 @@
 
 import os
 
-from ..engine import RunStopped
+from ..core.engine import RunStopped
 from .storage import files_under, write_file
 
 # An empty file whose name says it all, so that it cannot be half written.

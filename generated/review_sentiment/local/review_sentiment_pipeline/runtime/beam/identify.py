@@ -5,8 +5,8 @@ from typing import Any
 
 import apache_beam as beam
 
-from ..columns import Column
-from ..identity import identified, row_identity
+from ..core.columns import Column
+from ..core.identity import identified, row_identity
 
 
 class Identify(beam.PTransform):
@@ -25,7 +25,7 @@ class Identify(beam.PTransform):
 
 def _keyed(row: Any, columns: Sequence[Column]) -> tuple[str, Any]:
     # A row that lacks its key is rejected already, and needs no company.
-    return row_identity(row, columns) or str(row[1]), row
+    return row_identity(row, columns) or str(row.place), row
 
 
 def _identified(group: Any, columns: Sequence[Column]) -> Iterator[Any]:

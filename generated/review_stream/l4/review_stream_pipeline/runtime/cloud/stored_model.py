@@ -10,7 +10,7 @@ from typing import BinaryIO
 from google.api_core.exceptions import NotFound
 from google.cloud import storage
 
-from ..engine import RunStopped
+from ..core.engine import RunStopped
 from ..engines.keras.files import archive_checksum
 from ..engines.keras.framework import cache_folder, loading
 from ..engines.keras.model import KerasModel

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ...engine import Engine, RunStopped, Task
+from ...core.engine import Engine, RunStopped, Task
 from .files import archive_checksum, folder_checksum, hub_commit, hub_folder, named_version
 from .framework import loading
 

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...engine import RunStopped, Task
+from ...core.engine import RunStopped, Task
 from .opening import Opened
 from .vocabulary import read_vocabulary
 

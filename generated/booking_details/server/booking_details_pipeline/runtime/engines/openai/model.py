@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from ...engine import Engine, RunStopped
+from ...core.engine import Engine, RunStopped
 from .client import Client
 from .engine import OpenAIEngine
 

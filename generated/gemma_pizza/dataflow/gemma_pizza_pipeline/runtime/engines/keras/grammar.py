@@ -7,7 +7,7 @@ from typing import Any
 
 import llguidance
 
-from ...engine import RunStopped, Task
+from ...core.engine import RunStopped, Task
 from .prompts import Prompter
 
 # As json.dumps writes it. With fixed spacing, keys and punctuation are forced, so cost no step.

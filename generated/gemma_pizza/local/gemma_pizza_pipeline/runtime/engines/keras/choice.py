@@ -9,7 +9,7 @@ import llguidance.numpy
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engine import RunStopped
+from ...core.engine import RunStopped
 from .layers import Array
 from .rows import Row, Span
 

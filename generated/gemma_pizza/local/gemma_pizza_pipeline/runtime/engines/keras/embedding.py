@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...engine import Answer, Request, RunStopped, Task
+from ...core.engine import Answer, Request, RunStopped, Task
 from .devices import Hardware, round_up
 from .opening import Opened
 from .refusals import not_text, too_long

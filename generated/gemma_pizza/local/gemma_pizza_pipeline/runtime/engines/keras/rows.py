@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import llguidance
 
-from ...engine import Answer, Parameters, Status
+from ...core.engine import Answer, Parameters, Status
 
 
 @dataclass(frozen=True)

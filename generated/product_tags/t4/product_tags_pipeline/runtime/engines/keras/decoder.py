@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 
 import jax
 
-from ...engine import RunStopped
+from ...core.engine import RunStopped
 from .choice import Network, choose_tokens
 from .rows import Row, Span
 from .slots import PAGE, Slots, pages_needed, shared_length

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...engine import Answer, Request, RunStopped, Task
+from ...core.engine import Answer, Request, RunStopped, Task
 from .choice import Network
 from .decoder import Decoder
 from .devices import Hardware

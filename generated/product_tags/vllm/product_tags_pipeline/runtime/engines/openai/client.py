@@ -10,7 +10,7 @@ from urllib.parse import urljoin
 from urllib3.exceptions import HTTPError, InvalidHeader, ReadTimeoutError, SSLError
 from urllib3.util import Retry, Timeout
 
-from ...engine import RunStopped, Unavailable
+from ...core.engine import RunStopped, Unavailable
 from .connections import connections_to
 from .protocol import TOO_LONG
 

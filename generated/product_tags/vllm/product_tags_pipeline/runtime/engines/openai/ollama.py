@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ...engine import Answer, Request, Task
+from ...core.engine import Answer, Request, Task
 from .protocol import answer_schema, sampling
 
 

@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from ...columns import VALUE_KEYWORDS, without
-from ...engine import Answer, Request, Task
+from ...core.columns import VALUE_KEYWORDS, without
+from ...core.engine import Answer, Request, Task
 
 TOO_LONG = re.compile(
     # llama.cpp says "has been exceeded" when the calls in flight together fill its cache.

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...engine import Answer, Request, RunStopped, Task, Unavailable
+from ...core.engine import Answer, Request, RunStopped, Task, Unavailable
 from ..openai.client import Client
 from ..openai.engine import OpenAIEngine
 

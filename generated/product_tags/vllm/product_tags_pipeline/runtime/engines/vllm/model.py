@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...cloud.secrets import read_secret
-from ...engine import Engine, RunStopped
+from ...core.engine import Engine, RunStopped
 from ..keras.files import hub_commit
 from .engine import VllmEngine
 

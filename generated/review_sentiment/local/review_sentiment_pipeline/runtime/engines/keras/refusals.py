@@ -1,6 +1,6 @@
 """Answers for prompts that never reach the model."""
 
-from ...engine import Answer
+from ...core.engine import Answer
 
 
 def too_long(tokens: int, most: int) -> Answer:

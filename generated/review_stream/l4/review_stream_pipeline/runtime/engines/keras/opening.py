@@ -15,7 +15,7 @@ import keras_hub
 import tokenizers
 from keras_hub.src.utils.preset_utils import get_preset_loader, list_subclasses
 
-from ...engine import RunStopped
+from ...core.engine import RunStopped
 
 # KerasHub's own presets record no context length.
 CONTEXTS = {"GemmaBackbone": 8192, "Gemma3Backbone": 32768, "Llama3Backbone": 8192}

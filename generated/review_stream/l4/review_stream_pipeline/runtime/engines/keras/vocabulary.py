@@ -8,7 +8,7 @@ import llguidance
 import sentencepiece
 import tokenizers
 
-from ...engine import RunStopped
+from ...core.engine import RunStopped
 from .opening import Opened
 
 # Appended to a SentencePiece model, this protocol buffer switches off add_dummy_prefix and

@@ -1,1 +1,0 @@
-"""File formats. None of these modules imports Beam."""

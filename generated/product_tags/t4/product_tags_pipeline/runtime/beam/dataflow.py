@@ -1,0 +1,86 @@
+"""Start, update or drain the Dataflow job. Nothing waits for it: the graph publishes by itself."""
+
+import argparse
+import sys
+from dataclasses import replace
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import (
+    GoogleCloudOptions,
+    PipelineOptions,
+    StandardOptions,
+    TestOptions,
+)
+
+from ..core.engine import RunStopped
+from .dataflow_jobs import DRAINING, RUNNING, Jobs
+from .flags import Flags
+from .google_access import run_signed_in, signed_in
+from .launch import Build
+
+
+class LaunchOptions(PipelineOptions):
+    @classmethod
+    def _add_argparse_args(cls, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("--drain", action="store_true", help="drain the running stream")
+        parser.add_argument("--image_python", help="the version of Python in the image")
+        parser.add_argument("--image_beam", help="the version of Beam in the image")
+
+
+def run_on_dataflow(build: Build, options: PipelineOptions, flags: Flags) -> None:
+    if "dataflow" not in options.view_as(StandardOptions).runner.lower():
+        run_signed_in(build, options, flags)
+        return
+    cloud = options.view_as(GoogleCloudOptions)
+    with signed_in():
+        if options.view_as(LaunchOptions).drain:
+            _drain(cloud, flags)
+            return
+        _check_versions(options.view_as(LaunchOptions))
+        if not cloud.template_location:
+            _check_name(cloud, options.view_as(StandardOptions).streaming)
+        pipeline = beam.Pipeline(options=options)
+        build(pipeline, replace(flags, events_file=None))  # Workers report to their logs.
+        result = pipeline.run()
+    if not (cloud.template_location or options.view_as(TestOptions).dry_run):
+        _report("Updating" if cloud.update else "Started", cloud, result.job_id(), flags)
+
+
+def _check_versions(image: LaunchOptions) -> None:
+    """The workers unpickle what this process pickles, and fail late if the versions differ."""
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    if (python, beam.__version__) != (image.image_python, image.image_beam):
+        raise RunStopped(
+            f"the image has Python {image.image_python} and Beam {image.image_beam}, and this is "
+            f"Python {python} with Beam {beam.__version__}: launch with the same, set the "
+            "target's `dataflow.python`, or use launch.sh"
+        )
+
+
+def _check_name(cloud: GoogleCloudOptions, streaming: bool) -> None:
+    if cloud.update:
+        _required_job(cloud)  # Beam's own search never ends when there is no such job.
+    elif Jobs.of(cloud).active(cloud.job_name):
+        fix = "replace it with --update, or --drain it" if streaming else "wait for it to end"
+        raise RunStopped(f"the job {cloud.job_name} is already running: {fix}")
+
+
+def _drain(cloud: GoogleCloudOptions, flags: Flags) -> None:
+    job_id = _required_job(cloud).id
+    Jobs.of(cloud).request_state(job_id, DRAINING)
+    _report("Draining", cloud, job_id, flags)
+
+
+def _required_job(cloud: GoogleCloudOptions) -> Any:
+    job = Jobs.of(cloud).active(cloud.job_name)
+    if not job or job.current_state != RUNNING:
+        raise RunStopped(f"no job named {cloud.job_name} is running in {cloud.region}")
+    return job
+
+
+def _report(verb: str, cloud: GoogleCloudOptions, job_id: str, flags: Flags) -> None:
+    link = f"https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{job_id}"
+    link += f"?project={cloud.project}"
+    event = {"action": verb, "job": cloud.job_name, "id": job_id, "link": link}
+    flags.report(f"{verb} {cloud.job_name}: {link}", **event)

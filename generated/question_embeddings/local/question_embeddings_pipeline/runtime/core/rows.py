@@ -1,0 +1,97 @@
+"""A row on its way through a pipeline."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .columns import Column, Values
+from .contract import Violation, conform
+from .spellings import Spelling
+from .steps import Reject, Step
+
+# A value that tells a row from its copies. No column's name starts with an underscore.
+ROW_ID = "_id"
+REJECT_COLUMNS = (
+    Column("row", "object"),
+    Column("step", "string", nullable=True),
+    Column("reason", "string"),
+    Column("detail", "string"),
+    Column("response", "string", nullable=True),
+)
+
+
+class Place(NamedTuple):
+    """Where a row came from. Places sort in the source's order."""
+
+    source: str
+    start: int  # The first byte of the range that was read; 0 for a whole file.
+    unit: str
+    number: int
+
+    def __str__(self) -> str:
+        after = f" after byte {self.start}" if self.start else ""
+        return f"{self.source}, {self.unit} {self.number}{after}"
+
+
+class Row(NamedTuple):
+    """A rejected row stays in the flow, so that no branch of a pipeline can lose it."""
+
+    values: Values
+    place: Place
+    reject: Reject | None = None
+
+
+def checked_row(columns: Sequence[Column], found: Values, place: Place, spelling: Spelling) -> Row:
+    values: Values = {}
+    problems = []
+    for column in columns:
+        value = found.get(column.name)
+        try:
+            values[column.name] = conform(column, value, spelling.read)
+        except Violation as violation:
+            values[column.name] = _as_found(value)
+            problems.append(violation.describe(show_value=not column.sensitive))
+    row = Row(values, place)
+    return bad_input(row, "; ".join(problems)) if problems else row
+
+
+def unreadable_row(columns: Sequence[Column], text: str, place: Place, problem: str) -> Row:
+    """A row that could not be split into columns keeps its text, unless part of it is sensitive."""
+    kept = {} if any(column.sensitive for column in columns) else {"_text": _as_found(text)}
+    return bad_input(Row(kept, place), problem)
+
+
+def bad_input(row: Row, problem: str) -> Row:
+    return rejected(row, Reject(None, "input", f"{row.place}: {problem}"))
+
+
+def rejected(row: Row, reject: Reject) -> Row:
+    return Row(row.values, row.place, reject)
+
+
+def answered(row: Row, verdict: Values | Reject) -> Row:
+    return (
+        rejected(row, verdict)
+        if isinstance(verdict, Reject)
+        else Row(row.values | verdict, row.place)
+    )
+
+
+def skipped(row: Row, step: Step) -> Row:
+    return answered(row, {column.name: None for column in step.output})
+
+
+def reject_record(row: Row, columns: Sequence[Column]) -> dict[str, Any]:
+    """A rejected row as it is stored. `columns` are the input columns."""
+    hidden = {ROW_ID, *(column.name for column in columns if column.sensitive)}
+    values = {name: value for name, value in row.values.items() if name not in hidden}
+    assert row.reject
+    return {"row": values, **row.reject._asdict()}
+
+
+def _as_found(value: Any) -> Any:
+    if value is None or isinstance(value, bool) or (isinstance(value, int) and abs(value) < 2**63):
+        return value
+    nested = isinstance(value, list | dict)
+    text = json.dumps(value, ensure_ascii=False, default=str) if nested else str(value)
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,64 @@
+"""Merge the small bundles of a worker's threads into batches.
+
+Beam's own batching across bundles needs a shuffle, and Dataflow acknowledges a message at the first
+shuffle. Here each thread waits for its answers, so a message stays in its subscription until then.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+
+from ...core.engine import Answer, Engine, Request
+
+FULL = 256
+
+Answers = dict[str, Answer]
+
+
+class _Batch:
+    def __init__(self) -> None:
+        self.requests: dict[str, Request] = {}
+        self.full = threading.Event()
+        self.answers: Future[Answers] = Future()
+
+
+class Gatherer:
+    """The first thread to arrive leads the batch. Others join until the engine takes it."""
+
+    def __init__(
+        self,
+        borrow: Callable[[], AbstractContextManager[Engine]],
+        ask: Callable[[Engine, Sequence[Request]], Answers],
+        latency: float,
+    ) -> None:
+        self.borrow, self.ask, self.latency = borrow, ask, latency
+        self.lock = threading.Lock()
+        self.open: _Batch | None = None
+
+    def answer(self, requests: Sequence[Request]) -> Answers:
+        with self.lock:
+            leads = self.open is None
+            batch = self.open = self.open or _Batch()
+            batch.requests |= {request.key: request for request in requests}
+            if len(batch.requests) >= FULL:
+                self.open = None
+                batch.full.set()
+        if leads:
+            self._lead(batch)
+        return batch.answers.result()
+
+    def _lead(self, batch: _Batch) -> None:
+        try:
+            batch.full.wait(self.latency)
+            with self.borrow() as engine:
+                self._close(batch)
+                batch.answers.set_result(self.ask(engine, list(batch.requests.values())))
+        except BaseException as error:
+            self._close(batch)
+            batch.answers.set_exception(error)
+
+    def _close(self, batch: _Batch) -> None:
+        with self.lock:
+            if self.open is batch:
+                self.open = None

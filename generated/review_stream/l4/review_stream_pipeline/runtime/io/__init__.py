@@ -1,0 +1,1 @@
+"""Files: their formats, and the ledger in a folder. None of these modules imports Beam."""

@@ -1,1 +1,0 @@
-"""Start a generated job where its target says, and report on it."""

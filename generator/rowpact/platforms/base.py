@@ -1,0 +1,137 @@
+"""What every platform offers. The commands know a platform by this protocol alone."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from rowpact.job.job import Job
+from rowpact.runtime.core.columns import Values
+from rowpact.runtime.core.engine import Model
+from rowpact.runtime.core.fingerprint import Fingerprint
+from rowpact.runtime.core.steps import Step
+from rowpact.runtime.core.summary import Summary
+from rowpact.spec.base import TargetBase
+from rowpact.spec.problems import Problem
+
+T = TypeVar("T", bound=TargetBase)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a platform does for one target."""
+
+    # Where answers are recorded. Without a ledger, equal prompts do not share a call either.
+    ledger: str | None = None
+    ledger_folder: Path | None = None  # The same place, if it is a folder on this machine.
+    rejects_repeated_keys: bool = True
+    limit_by_key: bool = False  # `limit` takes the lowest keys, and not the first rows.
+    one_message: bool = False  # The system text, the examples and the prompt go as one message.
+    raw_steps: frozenset[str] = frozenset()  # Steps whose model completes text, with no chat turns.
+    run_options: frozenset[str] = frozenset()  # The fields of RunOptions that `run` honours.
+    smoke_extras: tuple[str, ...] = ()  # The extras of rowpact that `smoke` needs.
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """How the user asked for a run. Every platform takes `verbose`."""
+
+    verbose: bool = False
+    retry_rejects: bool = False
+    prune: bool = False
+    allow_shrink: bool = False
+    local: bool = False
+    input: Path | None = None
+    model: str | None = None
+    update: bool = False
+    drain: bool = False
+    beam_flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A job that goes on after the command has ended."""
+
+    action: str
+    job: str
+    id: str
+    link: str
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.job}: {self.link}"
+
+
+class Outcome(NamedTuple):
+    """What a smoke run made of its rows."""
+
+    rows_in: int
+    output: list[Values]  # As JSON values.
+    rejects: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class GpuMemory:
+    type: str
+    memory_gb: int
+    weights_gb: float
+    unknown_models: list[str]  # Those whose size their name does not tell.
+    fits: bool | None
+
+
+@dataclass(frozen=True)
+class SinkAddress:
+    """Where readers find the output, in the terms of the Open Data Contract Standard."""
+
+    server: dict[str, str] = field(default_factory=dict)
+    table: str | None = None
+
+
+class Endpoints(Protocol):
+    """The serving endpoints of a target. `confirm` asks the user, and raises on a no."""
+
+    def create(self, confirm: Callable[[str], None]) -> None: ...
+
+    def delete(self, confirm: Callable[[str], None]) -> None: ...
+
+    def measure(self, rows: int, deadline_hours: float | None) -> dict[str, Any]: ...
+
+
+class Platform(Protocol[T]):
+    """Subclass this, and add an instance to `registry.PLATFORMS`.
+
+    Every command loads every platform, so a method imports what is slow when it is called.
+    """
+
+    # The model of a target's keys. Its `platform` field is a Literal of the platform's names.
+    target_type: type[T]
+
+    def capabilities(self, job: Job[T]) -> Capabilities: ...
+
+    def check(self, job: Job[T]) -> Iterable[Problem]:
+        """What the job asks for that the platform cannot honour."""
+
+    def render(self, job: Job[T]) -> dict[str, str]:
+        """The target's own files, by their path within its folder."""
+
+    def run(self, job: Job[T], options: RunOptions) -> Summary | Launch | None:
+        """Run the generated code, or raise RunStopped. None means that nothing was started."""
+
+    def smoke(self, job: Job[T], verbose: bool) -> Outcome:
+        """Run the generated code on a few rows, in a scratch folder and with stand-ins."""
+
+    def fingerprint(self, job: Job[T], step: Step) -> Fingerprint:
+        """The step's fingerprint, as far as it can be known with no network."""
+        return Fingerprint.of(step, repr(job.target.model_for(step.name)))
+
+    def local_models(self, job: Job[T]) -> dict[str, Model]:
+        """By step, the target's models that need neither a cloud account nor a GPU."""
+        return {}
+
+    def gpu_memory(self, job: Job[T]) -> GpuMemory | None:
+        return None
+
+    def sink_address(self, job: Job[T]) -> SinkAddress:
+        return SinkAddress()
+
+    def endpoints(self, job: Job[T]) -> Endpoints | None:
+        return None

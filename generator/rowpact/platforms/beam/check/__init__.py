@@ -1,0 +1,1 @@
+"""What a Beam target asks for that cannot be done."""

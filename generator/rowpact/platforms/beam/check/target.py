@@ -1,0 +1,91 @@
+"""What a Beam target asks for that cannot be done."""
+
+import os
+from collections.abc import Iterator
+from itertools import combinations
+
+from rowpact.job.job import Job
+from rowpact.platforms.beam.check.cloud import check_cloud
+from rowpact.platforms.beam.check.dataflow import check_dataflow
+from rowpact.platforms.beam.models import step_models
+from rowpact.platforms.beam.places import kinds, places
+from rowpact.platforms.beam.spec.engines import OpenAIEngine
+from rowpact.platforms.beam.spec.target import BeamTarget
+from rowpact.runtime.core.columns import fold_name
+from rowpact.runtime.io.naming import matches, split_glob
+from rowpact.spec.files import FileSource, InlineSource, RecordSource, TextSource
+from rowpact.spec.problems import Problem
+from rowpact.spec.values import check_row, unknown_column
+
+
+def check(job: Job[BeamTarget]) -> Iterator[Problem]:
+    yield from _check_source(job)
+    yield from _check_places(job)
+    yield from _check_models(job)
+    yield from check_cloud(job)
+    if job.target.dataflow:
+        yield from check_dataflow(job, job.target.dataflow)
+
+
+def _check_source(job: Job[BeamTarget]) -> Iterator[Problem]:
+    source, columns = job.target.source, {column.name: column for column in job.input}
+    if isinstance(source, InlineSource):
+        for index, row in enumerate(source.rows):
+            yield from check_row(row, columns, columns, job.key_path("source", "rows", index))
+    if isinstance(source, TextSource) and len(columns) > 1:
+        message = (
+            f"a text source fills one column, and `input` has {len(columns)}: use csv or jsonl"
+        )
+        yield Problem(job.key_path("source", "type"), message)
+    if isinstance(source, RecordSource):
+        for name in source.columns:
+            if name not in columns:
+                yield unknown_column(name, columns, job.key_path("source", "columns", name), True)
+        seen: dict[str, str] = {}
+        for name in (name for name in columns if name not in source.columns):
+            if (other := seen.setdefault(fold_name(name), name)) != name:
+                message = f"`{name}` and `{other}` match the same header: name both in `columns`"
+                yield Problem(job.key_path("source"), message, at_key=True)
+
+
+def _check_places(job: Job[BeamTarget]) -> Iterator[Problem]:
+    where = places(job)._asdict()
+    folders = {k: _resolved(job, where[k]) for k, kind in kinds(job).items() if kind == "folder"}
+    for (first, one), (second, other) in combinations(folders.items(), 2):
+        if _within(one, other) or _within(other, one):
+            yield Problem(job.key_path(second), f"`{first}` and `{second}` need separate folders")
+    if not isinstance(job.target.source, FileSource):
+        return
+    fixed, pattern = split_glob(job.target.source.path)
+    fixed = _resolved(job, fixed)
+    extension = job.target.sink.type
+    for key, folder in folders.items():
+        written = f"{folder}/part-0.{extension if key == 'sink' else 'jsonl'}"
+        read_back = _within(folder, fixed) and matches(written[len(fixed) + 1 :], pattern)
+        if read_back or _within(fixed, folder):
+            message = f"the {key} folder overlaps the source: a run never replaces what it reads"
+            yield Problem(job.key_path(key), message)
+            return
+
+
+def _check_models(job: Job[BeamTarget]) -> Iterator[Problem]:
+    models = step_models(job)
+    for index, step in enumerate(job.steps):
+        model = models[step.name]
+        url = model.base_url.rstrip("/") if isinstance(model, OpenAIEngine) else ""
+        path = ("steps", index, "parameters")
+        if url.endswith("/serving-endpoints") and step.parameters.seed is not None:
+            yield Problem((*path, "seed"), "Databricks model serving takes no `seed`")
+        if url.startswith("https://api.openai.com/"):
+            if step.parameters.top_k:
+                yield Problem((*path, "top_k"), "OpenAI's own API has no `top_k`: use `top_p`")
+            if len(step.parameters.stop) > 4:
+                yield Problem((*path, "stop"), "OpenAI's own API takes at most 4 `stop` texts")
+
+
+def _resolved(job: Job[BeamTarget], path: str) -> str:
+    return path if "://" in path else os.path.realpath(job.root / path).replace(os.sep, "/")
+
+
+def _within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")

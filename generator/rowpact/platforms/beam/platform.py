@@ -1,0 +1,88 @@
+"""Apache Beam, as the commands see it."""
+
+from collections.abc import Iterable
+
+from rowpact.job.job import Job
+from rowpact.platforms.base import (
+    Capabilities,
+    GpuMemory,
+    Launch,
+    Outcome,
+    Platform,
+    RunOptions,
+    SinkAddress,
+)
+from rowpact.platforms.beam import models, sizing
+from rowpact.platforms.beam.check.target import check
+from rowpact.platforms.beam.places import kinds, places
+from rowpact.platforms.beam.spec.cloud import BigQuerySink
+from rowpact.platforms.beam.spec.engines import KerasEngine
+from rowpact.platforms.beam.spec.target import BeamTarget
+from rowpact.runtime.core.engine import Model
+from rowpact.runtime.core.fingerprint import Fingerprint
+from rowpact.runtime.core.steps import Step
+from rowpact.runtime.core.summary import Summary
+from rowpact.spec.files import FileSink
+from rowpact.spec.problems import Problem
+
+BATCH_OPTIONS = frozenset({"retry_rejects", "prune", "beam_flags"})
+STREAM_OPTIONS = frozenset({"update", "drain", "beam_flags"})
+
+
+class Beam(Platform[BeamTarget]):
+    target_type = BeamTarget
+
+    def capabilities(self, job: Job[BeamTarget]) -> Capabilities:
+        streams = job.target.streams
+        ledger = None if streams else places(job).ledger
+        is_local = ledger and kinds(job)["ledger"] == "folder" and "://" not in ledger
+        return Capabilities(
+            ledger=ledger,
+            ledger_folder=job.root / ledger if ledger and is_local else None,
+            rejects_repeated_keys=not streams,  # A stream cannot know that a key comes again.
+            raw_steps=frozenset(
+                step
+                for step, model in models.step_models(job).items()
+                if isinstance(model, KerasEngine) and not model.chat
+            ),
+            run_options=STREAM_OPTIONS if streams else BATCH_OPTIONS,
+            smoke_extras=("beam",),
+        )
+
+    def check(self, job: Job[BeamTarget]) -> Iterable[Problem]:
+        return check(job)
+
+    def render(self, job: Job[BeamTarget]) -> dict[str, str]:
+        from rowpact.platforms.beam.render import render
+
+        return render(job)
+
+    def run(self, job: Job[BeamTarget], options: RunOptions) -> Summary | Launch | None:
+        from rowpact.platforms.beam.run import dataflow, local
+
+        return dataflow.run(job, options) if job.target.dataflow else local.run(job, options)
+
+    def smoke(self, job: Job[BeamTarget], verbose: bool) -> Outcome:
+        from rowpact.platforms.beam.smoke.run import smoke
+
+        return smoke(job, verbose)
+
+    def fingerprint(self, job: Job[BeamTarget], step: Step) -> Fingerprint:
+        model = sizing.as_run(job, models.step_models(job)[step.name])
+        return Fingerprint.of(step, models.offline_identity(job, model))
+
+    def local_models(self, job: Job[BeamTarget]) -> dict[str, Model]:
+        return models.local_models(job)
+
+    def gpu_memory(self, job: Job[BeamTarget]) -> GpuMemory | None:
+        return sizing.gpu_memory(job)
+
+    def sink_address(self, job: Job[BeamTarget]) -> SinkAddress:
+        sink = job.target.sink
+        if isinstance(sink, BigQuerySink):
+            project, dataset, table = sink.table.rsplit(".", 2)
+            return SinkAddress({"type": "bigquery", "project": project, "dataset": dataset}, table)
+        if isinstance(sink, FileSink) and "://" not in sink.path:
+            kind = "json" if sink.type == "jsonl" else sink.type
+            return SinkAddress({"type": "local", "path": f"{sink.path}/part-*", "format": kind})
+        return SinkAddress()

@@ -1,0 +1,1 @@
+"""Start a generated pipeline, on this machine or on Dataflow."""

@@ -1,0 +1,111 @@
+"""Run a generated Beam pipeline on this machine."""
+
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.progress import Progress, TaskID
+
+from rowpact.console.errors import require
+from rowpact.console.progress import PlainLines, progress_display
+from rowpact.job.job import Job
+from rowpact.platforms.base import RunOptions
+from rowpact.platforms.beam.models import step_models
+from rowpact.platforms.beam.spec.target import BeamTarget
+from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.core.summary import Summary
+
+INTERRUPTED = "interrupted; a rerun goes on from the answers so far"
+POLL_SECONDS = 0.1
+
+
+def run(job: Job[BeamTarget], options: RunOptions) -> Summary | None:
+    require("beam", *{"keras"} & {model.engine for model in step_models(job).values()})
+    with tempfile.TemporaryDirectory() as scratch:
+        events, log = Path(scratch, "events"), Path(scratch, "log")
+        events.touch()
+        with log.open("wb") as noise, progress_display() as display:
+            command = [*main_command(job, options), f"--events_file={events}"]
+            process = subprocess.Popen(command, stderr=None if options.verbose else noise)
+            watcher = _Watcher(display)
+            watcher.follow(process, events)
+        if process.returncode == 2:
+            raise click.UsageError(log.read_text(errors="replace").rpartition("error: ")[2].strip())
+        if process.returncode:
+            raise RunStopped(watcher.error or _crash(process.returncode, log))
+    return watcher.summary
+
+
+def main_command(job: Job[BeamTarget], options: RunOptions) -> list[str]:
+    switches = [f"--{s}=true" for s in ("retry_rejects", "prune", "verbose") if getattr(options, s)]
+    return [sys.executable, str(job.folder / "main.py"), *switches, *options.beam_flags]
+
+
+def _crash(status: int, log: Path) -> str:
+    if status in (128 + signal.SIGINT, -signal.SIGINT):
+        return INTERRUPTED
+    if status < 0:
+        return f"the pipeline was killed by signal {-status}; it may have run out of memory"
+    last = log.read_text(errors="replace").strip().splitlines()[-1:]
+    return "the pipeline failed" + "".join(
+        f": {line}\nRun with --verbose for more." for line in last
+    )
+
+
+class _Watcher:
+    def __init__(self, display: Progress) -> None:
+        self.display = display
+        self.starting = display.add_task("Reading the source", total=None)
+        self.tasks: dict[str, TaskID] = {}
+        self.summary: Summary | None = None
+        self.error: str | None = None
+        self.lines = PlainLines(display)
+
+    def follow(self, process: "subprocess.Popen[bytes]", events: Path) -> None:
+        # A scheduler stops only this process, and the pipeline must not go on spending.
+        before = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+        try:
+            with events.open(encoding="utf-8") as stream:
+                unfinished, running = "", True
+                while running:
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(POLL_SECONDS)
+                        running = False
+                    *lines, unfinished = (unfinished + stream.read()).split("\n")
+                    for line in lines:
+                        self._take(json.loads(line))
+        except KeyboardInterrupt:
+            # The terminal interrupted the pipeline too: give it time to record its answers.
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(10)
+            raise RunStopped(INTERRUPTED) from None
+        finally:
+            process.kill()
+            signal.signal(signal.SIGTERM, before)
+
+    def _take(self, event: dict[str, Any]) -> None:
+        if "summary" in event:
+            self.summary = Summary(**event["summary"])
+        elif "error" in event:
+            self.error = event["error"]
+        elif event.get("total"):
+            self.display.update(self.starting, visible=False)
+            label = f"{event['step']}: loading the model"
+            self.tasks[event["step"]] = self.display.add_task(label, total=event["total"])
+            self.lines.echo(f"{event['step']}: {event['total']:,} new calls")
+        elif "done" in event:
+            self._advance(event["step"], event["done"])
+
+    def _advance(self, step: str, done: int) -> None:
+        self.display.update(self.tasks[step], description=step)
+        self.display.advance(self.tasks[step], done)
+        task = next(task for task in self.display.tasks if task.id == self.tasks[step])
+        if task.speed and self.lines.due:
+            rate = f"{task.speed:,.1f}/s, {task.time_remaining:,.0f} s left"
+            self.lines.echo(f"{step}: {task.completed:,.0f} of {task.total:,.0f} rows, {rate}")

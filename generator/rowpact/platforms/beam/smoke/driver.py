@@ -1,0 +1,92 @@
+"""Run the generated main.py of this folder, after pointing its constants at stand-ins."""
+
+import json
+import runpy
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from importlib import import_module
+from itertools import islice
+from types import ModuleType
+from typing import Any
+
+from rowpact.platforms.stand_in import StandInModel
+from rowpact.runtime.beam.folder import Folder
+from rowpact.runtime.beam.ledger import FileLedger
+from rowpact.runtime.beam.read_inline import ReadInline
+from rowpact.runtime.io.inline import InlineSource
+from rowpact.runtime.io.jsonl_format import Jsonl
+
+
+def _first_rows(source: Any, file: str, count: int) -> Any:
+    """The pipeline's own reader, on the start of one file."""
+    reader: Any = type(source)
+
+    class FirstRows(reader):
+        def splits(self, name: str, size: int, open_file: Any) -> list[tuple[str]]:
+            return [(name,)]
+
+        def read(self, split: Any, stream: Any, columns: Any) -> Iterator[Any]:
+            return islice(source.read(split, stream, columns), count)
+
+    return FirstRows(file)
+
+
+def use_stand_in_models(pipeline: ModuleType) -> None:
+    for name in [name for name in vars(pipeline) if name.endswith("MODEL")]:
+        setattr(pipeline, name, StandInModel())
+
+
+def _local_folder(destination: Any, path: str) -> Any:
+    """A folder keeps its format. A table becomes a folder of JSON Lines."""
+    if hasattr(destination, "path"):
+        return replace(destination, path=path)
+    return Folder(path, Jsonl()) if hasattr(destination, "name") else destination
+
+
+def _redirect_batch(pipeline: Any, setting: dict[str, Any]) -> None:
+    batch = pipeline.BATCH
+    pipeline.BATCH = replace(
+        batch,
+        sink=_local_folder(batch.sink, "output"),
+        rejects=_local_folder(batch.rejects, "rejects"),
+        ledger=FileLedger("ledger"),
+        max_calls=sys.maxsize,
+        max_reject_rate=1.0,
+    )
+    if "file" in setting:
+        pipeline.SOURCE = _first_rows(pipeline.SOURCE, setting["file"], setting["count"])
+    elif "rows" in setting:
+        pipeline.SOURCE = InlineSource(setting["rows"])
+        pipeline.ReadFiles = pipeline.ReadTable = ReadInline
+
+
+def _redirect_stream(pipeline: Any, setting: dict[str, Any]) -> None:
+    """Everything is written to the loopback Pub/Sub, where the test sees it arrive."""
+    from rowpact.runtime.beam.streaming.topic import Topic
+
+    outlets = {key: Topic(setting[key]) for key in ("sink", "rejects")}
+    pipeline.STREAM = replace(pipeline.STREAM, **outlets)
+    pipeline.LATENCY = 0
+
+
+def _stay_off_google_cloud() -> None:
+    import google.auth
+    from google.auth.credentials import AnonymousCredentials
+
+    google.auth.default = lambda *_, **__: (AnonymousCredentials(), "smoke")
+
+
+def main() -> None:
+    setting = json.load(sys.stdin)
+    pipeline = import_module(f"{setting['package']}.pipeline")
+    use_stand_in_models(pipeline)
+    _stay_off_google_cloud()
+    streams = hasattr(pipeline, "STREAM")
+    (_redirect_stream if streams else _redirect_batch)(pipeline, setting)
+    sys.argv.append(f"--runner={'BundleBasedDirectRunner' if streams else 'FnApiRunner'}")
+    runpy.run_path("main.py", run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

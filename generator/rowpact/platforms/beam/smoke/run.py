@@ -1,0 +1,63 @@
+"""Run a Beam target's generated code in a subprocess, with stand-ins for its model and storage."""
+
+import json
+import tempfile
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any
+
+from rowpact.job.job import Job
+from rowpact.job.local_rows import file_rows, has_local_source, source_rows
+from rowpact.platforms.base import Outcome
+from rowpact.platforms.beam.render import package_name, render
+from rowpact.platforms.beam.smoke.process import STDOUT, driver
+from rowpact.platforms.beam.spec.cloud import PubSubSource
+from rowpact.platforms.beam.spec.target import BeamTarget
+from rowpact.platforms.rendering import write_files
+from rowpact.platforms.samples import SMOKE_ROWS, made_rows
+from rowpact.runtime.core.columns import Values
+from rowpact.runtime.core.engine import RunStopped
+
+
+def smoke(job: Job[BeamTarget], verbose: bool = False) -> Outcome:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write_files(folder, render(job))
+        if isinstance(job.target.source, PubSubSource):
+            from rowpact.platforms.beam.smoke.stream import smoke_stream
+
+            return smoke_stream(job, job.target.source, folder, verbose)
+        count, source = _source(job)
+        setting = {"package": package_name(job), **source}
+        with driver(folder, setting, verbose) as process:
+            process.wait()
+        rejects = read_jsonl(folder / "rejects")
+        return Outcome(min(count, job.target.limit or count), _output(job, folder), rejects)
+
+
+def read_jsonl(folder: Path) -> list[Values]:
+    parts = sorted(folder.glob("part-*"))
+    return [json.loads(line) for part in parts for line in part.read_bytes().splitlines()]
+
+
+def _source(job: Job[BeamTarget]) -> tuple[int, dict[str, Any]]:
+    """How many rows go in, and where the driver finds them."""
+    if not has_local_source(job):
+        return SMOKE_ROWS, {"rows": made_rows(job)}
+    if job.target.source.type == "inline":
+        return len(job.target.source.rows), {}
+    rows = list(islice(source_rows(job), SMOKE_ROWS))
+    if not rows:
+        raise RunStopped("the source has no rows")
+    name = rows[0].place.source
+    count = len(list(takewhile(lambda row: row.place.source == name, rows)))
+    return count, {"file": str(job.root / name), "count": count}
+
+
+def _output(job: Job[BeamTarget], folder: Path) -> list[Values]:
+    if job.target.sink.type == "stdout":
+        return [json.loads(line) for line in (folder / STDOUT).read_bytes().splitlines()]
+    parts = sorted((folder / "output").glob("part-*"))
+    if job.target.sink.type in ("jsonl", "bigquery"):
+        return read_jsonl(folder / "output")
+    return [row.values for part in parts for row in file_rows(part, job.output)]

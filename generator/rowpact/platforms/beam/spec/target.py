@@ -1,0 +1,59 @@
+"""Apache Beam targets."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from rowpact.platforms.beam.spec.cloud import (
+    BigQuerySink,
+    BigQuerySource,
+    PubSubSink,
+    PubSubSource,
+    WindowedFileSink,
+)
+from rowpact.platforms.beam.spec.dataflow import Dataflow
+from rowpact.platforms.beam.spec.engines import KerasEngine, OpenAIEngine, VllmEngine
+from rowpact.spec.base import TargetBase
+from rowpact.spec.files import (
+    CsvSource,
+    Folder,
+    InlineSource,
+    JsonlSource,
+    ParquetSource,
+    StdoutSink,
+    TextSource,
+)
+
+BeamSource = Annotated[
+    CsvSource
+    | JsonlSource
+    | ParquetSource
+    | TextSource
+    | InlineSource
+    | BigQuerySource
+    | PubSubSource,
+    Field(discriminator="type"),
+]
+BeamSink = Annotated[
+    WindowedFileSink | StdoutSink | BigQuerySink | PubSubSink, Field(discriminator="type")
+]
+BeamModel = Annotated[KerasEngine | VllmEngine | OpenAIEngine, Field(discriminator="engine")]
+
+
+class BeamTarget(TargetBase):
+    platform: Literal["beam"] = Field(description="What to generate.")
+    source: BeamSource = Field(description="Where the rows come from.")
+    sink: BeamSink = Field(description="Where the output goes.")
+    rejects: Folder | None = Field(
+        None, description="A folder, table or topic for the rejects, if not beside the sink."
+    )
+    ledger: Folder | None = Field(
+        None, description="A folder or table for the answers, if not beside the sink."
+    )
+    model: BeamModel | None = Field(None, description="The model for every step.")
+    models: dict[str, BeamModel] = Field({}, description="Models by step name, over `model`.")
+    dataflow: Dataflow | None = Field(None, description="Run on Dataflow, and not on this machine.")
+
+    @property
+    def streams(self) -> bool:
+        return self.source.type == "pubsub"

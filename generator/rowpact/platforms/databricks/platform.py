@@ -1,0 +1,73 @@
+"""Databricks, as the commands see it."""
+
+from collections.abc import Iterable
+
+from rowpact.console.errors import require
+from rowpact.platforms.base import (
+    Capabilities,
+    Endpoints,
+    Outcome,
+    Platform,
+    RunOptions,
+    SinkAddress,
+)
+from rowpact.platforms.databricks.ai_query import response_format
+from rowpact.platforms.databricks.check import check
+from rowpact.platforms.databricks.spec import DatabricksTarget
+from rowpact.platforms.databricks.tables import DatabricksJob, Tables
+from rowpact.runtime.core.fingerprint import Fingerprint, part_hash
+from rowpact.runtime.core.steps import Step
+from rowpact.runtime.core.summary import Summary
+from rowpact.spec.problems import Problem
+
+LOCAL_OPTIONS = frozenset({"local", "input", "model"})
+LEDGER_OPTIONS = frozenset({"retry_rejects", "prune"})
+
+
+class Databricks(Platform[DatabricksTarget]):
+    target_type = DatabricksTarget
+
+    def capabilities(self, job: DatabricksJob) -> Capabilities:
+        has_ledger = job.target.sink.type == "table"
+        return Capabilities(
+            ledger=Tables.of(job).ledger if has_ledger else None,
+            rejects_repeated_keys=job.target.sink.type != "streaming_table",
+            limit_by_key=True,
+            one_message=True,
+            run_options=LOCAL_OPTIONS | LEDGER_OPTIONS if has_ledger else LOCAL_OPTIONS,
+            smoke_extras=("spark",),
+        )
+
+    def check(self, job: DatabricksJob) -> Iterable[Problem]:
+        return check(job)
+
+    def render(self, job: DatabricksJob) -> dict[str, str]:
+        from rowpact.platforms.databricks.render import render
+
+        return render(job)
+
+    def run(self, job: DatabricksJob, options: RunOptions) -> Summary:
+        from rowpact.platforms.databricks.run.start import run
+
+        return run(job, options)
+
+    def smoke(self, job: DatabricksJob, verbose: bool) -> Outcome:
+        from rowpact.platforms.databricks.smoke.run import smoke
+
+        return smoke(job, verbose)
+
+    def fingerprint(self, job: DatabricksJob, step: Step) -> Fingerprint:
+        model = job.target.endpoint_for(step.name)
+        served = model.provisioned and [model.provisioned.entity, model.provisioned.version]
+        whole = Fingerprint.of(step, repr([model.endpoint, model.revision, served]))
+        return whole._replace(form=part_hash(response_format(step)))
+
+    def sink_address(self, job: DatabricksJob) -> SinkAddress:
+        catalog, schema, table = job.target.sink.name.split(".")
+        return SinkAddress({"type": "databricks", "catalog": catalog, "schema": schema}, table)
+
+    def endpoints(self, job: DatabricksJob) -> Endpoints:
+        require("databricks")
+        from rowpact.platforms.databricks.run.endpoints import ServingEndpoints
+
+        return ServingEndpoints(job)

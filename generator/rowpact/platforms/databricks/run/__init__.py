@@ -1,0 +1,1 @@
+"""Start a generated job, in a workspace or on this machine."""

@@ -1,0 +1,106 @@
+"""Run a target as a Databricks job, which takes one run at a time."""
+
+import io
+import uuid
+
+from databricks.sdk import WorkspaceClient
+from databricks.sdk.service import jobs
+from databricks.sdk.service.workspace import ExportFormat, ImportFormat
+
+from rowpact.platforms.databricks.bundle import job_name, job_settings, script_name
+from rowpact.platforms.databricks.render import script
+from rowpact.platforms.databricks.reports import counts_after, counts_in_log, error_text
+from rowpact.platforms.databricks.run.client import OWNER_TAG, Say, wait_for
+from rowpact.platforms.databricks.run.warehouse import Warehouse, warehouse_id
+from rowpact.platforms.databricks.tables import DatabricksJob
+from rowpact.runtime.core.engine import RunStopped
+
+ENDED = ("TERMINATED", "SKIPPED", "INTERNAL_ERROR")
+
+
+def run_job(
+    client: WorkspaceClient, job: DatabricksJob, parameters: dict[str, str], say: Say
+) -> dict[str, int]:
+    """Return the run's counts."""
+    run_id = client.jobs.run_now(
+        _job_to_run(client, job, say),
+        job_parameters=parameters if job.target.sink.type == "table" else None,
+        idempotency_token=uuid.uuid4().hex,  # The SDK repeats a request whose connection broke.
+    ).run_id
+
+    def ended() -> jobs.Run | None:
+        run = client.jobs.get_run(run_id)
+        stage = run.state and run.state.life_cycle_state
+        say(f"{stage.value.lower() if stage else 'waiting'}: {run.run_page_url}")
+        return run if stage and stage.value in ENDED else None
+
+    run = wait_for(f"run {run_id}", ended, lambda: client.jobs.cancel_run(run_id))
+    assert run.state
+    task = run.tasks[-1] if run.tasks else jobs.RunTask("")
+    output = client.jobs.get_run_output(task.run_id) if task.run_id else jobs.RunOutput()
+    if run.state.result_state != jobs.RunResultState.SUCCESS:
+        raise RunStopped(error_text(output.error or run.state.state_message or "the run failed"))
+    if task.sql_task:
+        say("The run succeeded. Counting its rows.")
+        query = counts_after(job, task.start_time or 0, task.end_time or 0)
+        rows = Warehouse(client, task.sql_task.warehouse_id).execute(query)
+        return {row["outcome"]: int(row["total"]) for row in rows}
+    if not (counts := counts_in_log(output.logs or "")):
+        say("The run succeeded, but Databricks returned no log to take the counts from.")
+    return counts
+
+
+def _job_to_run(client: WorkspaceClient, job: DatabricksJob, say: Say) -> int:
+    """The job that the bundle deployed or, without one, a job that rowpact keeps for the user."""
+    me = client.current_user.me().user_name
+    listed = client.jobs.list(name=job_name(job), expand_tasks=True)
+    named = {found.job_id: found for found in listed if found.job_id}
+    settings = {n: found.settings or jobs.JobSettings() for n, found in named.items()}
+    deployed = [n for n in named if settings[n].deployment]
+    if deployed[1:]:
+        message = f"{len(deployed)} deployed jobs are named {job_name(job)}, and write one table"
+        raise RunStopped(f"{message}: destroy all but one")
+    tagged = [n for n in named if OWNER_TAG in (settings[n].tags or ())]
+    chosen = next(iter(deployed or [n for n in tagged if named[n].creator_user_name == me]), None)
+    for other in (n for n in tagged if n != chosen):
+        if active := next(client.jobs.list_runs(job_id=other, active_only=True), None):
+            raise RunStopped(f"this target is running already: let {active.run_page_url} end")
+    if not deployed:
+        return _saved(client, job, f"/Users/{me}/.rowpact/{job.name}/{job.target_name}", chosen)
+    _check_up_to_date(client, job, settings[deployed[0]])
+    say(f"Starting the deployed job {job_name(job)}.")
+    return deployed[0]
+
+
+def _check_up_to_date(
+    client: WorkspaceClient, job: DatabricksJob, deployed: jobs.JobSettings
+) -> None:
+    for task in deployed.tasks or ():
+        file = task.sql_task and task.sql_task.file
+        python = task.spark_python_task
+        if path := file.path if file else python and python.python_file:
+            with client.workspace.download(path, format=ExportFormat.AUTO) as code:
+                if code.read().splitlines() == script(job).encode().splitlines():
+                    return
+    folder = job.folder.relative_to(job.root).as_posix()
+    raise RunStopped(
+        f"the deployed job {job_name(job)} has another {script_name(job)}, and would undo this "
+        f"run: run `databricks bundle deploy` in {folder}, or try the change on another target"
+    )
+
+
+def _saved(client: WorkspaceClient, job: DatabricksJob, folder: str, job_id: int | None) -> int:
+    """Upload the script, and create or update the job that runs it."""
+    path = f"{folder}/{script_name(job)}"
+    warehouse = warehouse_id(client, job) if job.target.is_sql else None
+    client.workspace.mkdirs(folder)
+    code = io.BytesIO(script(job).encode())
+    client.workspace.upload(path, code, format=ImportFormat.AUTO, overwrite=True)
+    declared = job_settings(job, f"/Workspace{path}", warehouse) | {"tags": {OWNER_TAG: job.name}}
+    settings = jobs.JobSettings.from_dict(declared)
+    if job_id:
+        client.jobs.reset(job_id, settings)
+        return job_id
+    created = client.jobs.create(**settings.as_shallow_dict()).job_id
+    assert created
+    return created

@@ -1,0 +1,135 @@
+"""Run a Databricks job on this machine: a file for the source, and a small model for ai_query."""
+
+import hashlib
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rowpact.console.progress import PlainLines, progress_display
+from rowpact.job.local_rows import file_rows
+from rowpact.platforms.base import RunOptions
+from rowpact.platforms.databricks.reports import summary
+from rowpact.platforms.databricks.smoke.endpoints import ModelEndpoints
+from rowpact.platforms.databricks.smoke.run import (
+    local_workspace,
+    output_rows,
+    reject_rows,
+    without_where,
+)
+from rowpact.platforms.databricks.tables import DatabricksJob, Tables
+from rowpact.platforms.stand_in import keras_model
+from rowpact.runtime.core.engine import Model, RunStopped
+from rowpact.runtime.core.gate import refusal
+from rowpact.runtime.core.rows import reject_record
+from rowpact.runtime.core.steps import Step, output_columns
+from rowpact.runtime.core.summary import Summary
+from rowpact.runtime.engines.keras.model import KerasModel
+from rowpact.runtime.io.jsonl_format import Jsonl
+
+CHAT_MODEL = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
+EMBEDDING_MODEL = "hf://sentence-transformers/all-MiniLM-L6-v2"
+EMBEDDING_DIMENSIONS = 384
+LOCAL_CHUNK = 200
+
+
+def run_locally(job: DatabricksJob, options: RunOptions) -> Summary:
+    assert options.input
+    # Not within out/<name>/, which is often the sink of a Beam target.
+    folder, tables = job.root / "out" / f"{job.name}.{job.target_name}", Tables.of(job)
+    output, rejects = folder / "output.jsonl", folder / "rejects.jsonl"
+    if options.input.resolve() in (output.resolve(), rejects.resolve()):
+        raise RunStopped(f"the run would replace {options.input}: copy it elsewhere first")
+    # A typed table cannot hold a row that the file's reader refuses, so the job never sees those.
+    rows = list(file_rows(options.input, job.input))
+    unread = [reject_record(row, job.input) for row in rows if row.reject]
+    counts = {"rows_in": len(rows), "rows_out": len(rows) - len(unread)}
+    if unread and (why := refusal(counts, job.spec.quality.max_reject_rate, True)):
+        _write(rejects, unread)
+        raise RunStopped(f"{why}. One says: {unread[0]['detail']}")
+    if job.target.source.where:
+        click.echo(f"`where` is not applied to {options.input}.", err=True)
+    job = _in_small_chunks(without_where(job), len(rows))
+    models = {step.name: _model(job, step, options.model) for step in job.steps}
+    if KerasModel(preset=EMBEDDING_MODEL) in models.values():
+        job = _with_small_vectors(job)
+    identity = json.dumps(sorted({model.identity() for model in models.values()}))
+    state = folder / "tables" / hashlib.sha256(identity.encode()).hexdigest()[:12]
+    kept = {tables.ledger: state / "ledger", tables.rejects: state / "rejects"}
+    with (
+        _counter() as answered,
+        local_workspace(ModelEndpoints(job, models, answered), options.verbose, kept) as workspace,
+    ):
+        workspace.load(tables.source, job.input, [row.values for row in rows if not row.reject])
+        try:
+            counts = workspace.run(job, options.retry_rejects, options.prune)
+        except KeyboardInterrupt:
+            raise RunStopped("interrupted; a rerun goes on from the chunks so far") from None
+        except RunStopped as error:
+            if not workspace.exists(tables.rejects):
+                raise
+            _write(rejects, unread + reject_rows(workspace, job))
+            raise RunStopped(f"{error}\nThe rejects are in {os.path.relpath(rejects)}") from None
+        _write(rejects, unread + reject_rows(workspace, job))
+        _write(output, output_rows(workspace, job))
+    result = summary(Counter(counts) + Counter(input=len(unread)), job)
+    ledger = result.ledger and os.path.relpath(state / "ledger")
+    return replace(
+        result, output=os.path.relpath(output), rejects=os.path.relpath(rejects), ledger=ledger
+    )
+
+
+def _model(job: DatabricksJob, step: Step, chosen: str | None) -> Model:
+    """In a job that both chats and embeds, --model is the chat model."""
+    if step.format == "vector" and any(other.format != "vector" for other in job.steps):
+        chosen = None
+    return keras_model(chosen or (EMBEDDING_MODEL if step.format == "vector" else CHAT_MODEL))
+
+
+def _in_small_chunks(job: DatabricksJob, rows: int) -> DatabricksJob:
+    """A chunk that takes Databricks minutes would take this machine hours."""
+    workspace = job.target.databricks.model_copy(update={"chunk_size": LOCAL_CHUNK})
+    changes = {"databricks": workspace, "max_calls": min(job.target.max_calls, rows)}
+    return replace(job, target=job.target.model_copy(update=changes))
+
+
+def _with_small_vectors(job: DatabricksJob) -> DatabricksJob:
+    steps = []
+    for step in job.steps:
+        if step.format == "vector" and step.output[0].dimensions != EMBEDDING_DIMENSIONS:
+            click.echo(
+                f"{step.name}: the local model gives {EMBEDDING_DIMENSIONS} dimensions.", err=True
+            )
+            step = replace(step, output=(replace(step.output[0], dimensions=EMBEDDING_DIMENSIONS),))
+        steps.append(step)
+    return replace(job, steps=tuple(steps), output=output_columns(job.input, steps))
+
+
+@contextmanager
+def _counter() -> Iterator[Callable[[Step], None]]:
+    done = Counter[str]()
+    with progress_display() as display:
+        task = display.add_task("Starting the job and the model", total=None)
+        lines = PlainLines(display)
+
+        def answered(step: Step) -> None:
+            done[step.name] += 1
+            text = f"{step.name}: {done[step.name]:,} answers"
+            display.update(task, description=text)
+            if lines.due:
+                lines.echo(text)
+
+        yield answered
+
+
+def _write(path: Path, records: list[dict[str, Any]]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    staged = path.with_suffix(".partial")
+    staged.write_bytes(Jsonl().encode(records, ()))
+    staged.replace(path)

@@ -1,0 +1,35 @@
+"""Run a generated Databricks job, in its workspace or on this machine."""
+
+from rowpact.console.errors import WrongCall, require
+from rowpact.platforms.base import RunOptions
+from rowpact.platforms.databricks.reports import summary
+from rowpact.platforms.databricks.script import job_parameters
+from rowpact.platforms.databricks.tables import DatabricksJob
+from rowpact.runtime.core.summary import Summary
+
+
+def run(job: DatabricksJob, options: RunOptions) -> Summary:
+    if (options.input or options.model) and not options.local:
+        raise WrongCall("--input and --model are for a run on this machine: add --local")
+    if options.local and not options.input:
+        raise WrongCall("--local needs --input FILE, to stand in for the source table")
+    return _run_here(job, options) if options.local else _run_in_workspace(job, options)
+
+
+def _run_here(job: DatabricksJob, options: RunOptions) -> Summary:
+    require("spark", "keras")
+    from rowpact.platforms.databricks.run.local import run_locally
+
+    return run_locally(job, options)
+
+
+def _run_in_workspace(job: DatabricksJob, options: RunOptions) -> Summary:
+    require("databricks")
+    from rowpact.platforms.databricks.run.client import check_endpoints, connect, status_line
+    from rowpact.platforms.databricks.run.jobs import run_job
+
+    parameters = job_parameters(options.retry_rejects, options.prune)
+    with connect(job) as client, status_line() as say:
+        check_endpoints(client, job)
+        counts = run_job(client, job, parameters, say)
+    return summary(counts, job)

@@ -1,0 +1,76 @@
+"""A local ai_query."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from rowpact.platforms.databricks.ai_query import ENVELOPE, ENVELOPE_FIELD
+from rowpact.runtime.core.engine import Answer
+
+# What ai_query returns with failOnError off: a struct with one of these fields, or the answer.
+Shape = Literal["result", "response", "bare"]
+# From an endpoint, its modelParameters, its responseFormat and requests, to an answer for each.
+Endpoints = Callable[[str, Mapping[str, Any], str | None, Sequence[str]], Sequence[Answer]]
+
+_shared: list[Endpoints] = []
+
+
+def register_ai_query(spark: Any, endpoints: Endpoints, shape: Shape, vectors: bool) -> None:
+    """A function has one return type, so unless all answers are `vectors`, those are JSON text."""
+    from pyspark.sql.pandas.functions import arrow_udf
+    from pyspark.sql.pandas.types import from_arrow_type
+
+    kind = pa.list_(pa.float32()) if vectors else pa.string()
+    declared = kind if shape == "bare" else pa.struct({shape: kind, "errorMessage": pa.string()})
+
+    def ai_query(
+        endpoint: pa.Array,
+        request: pa.Array,
+        failOnError: pa.Array = None,
+        modelParameters: pa.Array = None,
+        responseFormat: pa.Array = None,
+    ) -> pa.Array:
+        requests = request.to_pylist()
+        asked = [text for text in requests if text is not None]
+        settings = (
+            c[0].as_py() if c else None for c in (endpoint, modelParameters, responseFormat)
+        )
+        name, parameters, schema = settings
+        answers = iter(endpoints(name, parameters or {}, schema, asked) if asked else ())  # type: ignore[arg-type]
+        if schema and json.loads(schema)["json_schema"]["name"] == ENVELOPE:
+            answers = map(_in_envelope, answers)
+        results, errors = [], []
+        for text in requests:
+            answer = None if text is None else next(answers)
+            failed = answer and answer.status in ("too_long", "model_error")
+            result = answer.text if answer and not failed else None
+            results.append(json.loads(result) if vectors and result else result)
+            errors.append(answer.text if answer and failed else None)
+        if failOnError is None and any(errors):
+            raise RuntimeError(errors[0])
+        if shape == "bare":
+            return pa.array(results, kind)
+        fields = [pa.array(results, kind), pa.array(errors, pa.string())]
+        return pa.StructArray.from_arrays(fields, [shape, "errorMessage"], mask=request.is_null())
+
+    function = arrow_udf(ai_query, from_arrow_type(declared))  # type: ignore[call-overload]
+    spark.udf.register("ai_query", function.asNondeterministic())
+
+
+def _in_envelope(answer: Answer) -> Answer:
+    """What an endpoint gives when responseFormat holds a text answer to a JSON object."""
+    whole = json.dumps({ENVELOPE_FIELD: answer.text}, ensure_ascii=False)
+    texts = {"ok": whole, "truncated": whole.removesuffix('"}')}
+    return answer._replace(text=texts.get(answer.status, answer.text))
+
+
+def in_this_process(endpoints: Endpoints) -> Endpoints:
+    """Sail unpickles a function in this process, so a loaded model need not travel with it."""
+    _shared[:] = [endpoints]
+    return _call_shared
+
+
+def _call_shared(*arguments: Any) -> Sequence[Answer]:
+    return _shared[0](*arguments)

@@ -1,0 +1,87 @@
+"""A table that a stream appends to."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import apache_beam as beam
+
+from ...core.columns import Column
+from ...core.engine import RunStopped
+from ..streaming.watch import Watch
+from .clients import client_for
+from .inserts import REQUEST_BYTES, REQUEST_ROWS, insert
+from .ownership import LABEL, find_or_create, mark, require_own
+from .schema import refusal, table_row, table_schema
+
+SYNONYMS = {"INT64": "INTEGER", "FLOAT64": "FLOAT", "BOOL": "BOOLEAN", "STRUCT": "RECORD"}
+
+
+@dataclass(frozen=True)
+class TableOutlet:
+    name: str
+    kms_key: str | None = None
+    max_bytes = REQUEST_BYTES
+
+    def prepare(self, owner: str, role: str, columns: Sequence[Column]) -> None:
+        """Create the table. One that was made by hand, to partition it, must suit the contract."""
+        label, wanted = mark(owner, f"stream-{role}"), table_schema(columns)
+        table = find_or_create(self.name, label, self.kms_key, schema=wanted)
+        added = []
+        if LABEL in table.labels:
+            require_own(self.name, table, label)
+            present = {field.name.lower() for field in table.schema}
+            added = [_optional(field) for field in wanted if field.name.lower() not in present]
+        table.schema = [*table.schema, *added]
+        if problem := next(_mismatches(wanted, table.schema), None):
+            raise RunStopped(f"{self.name} {problem}: alter it, or choose another table")
+        if added:
+            client_for(self.name).update_table(table, ["schema"])
+
+    def write(self, records: Any, columns: Sequence[Column], watch: Watch) -> Any:
+        return (
+            records
+            | "Batch" >> beam.BatchElements(REQUEST_ROWS, REQUEST_ROWS)
+            | "Insert" >> beam.FlatMap(_insert, self.name, columns, watch)
+        )
+
+
+def _insert(records: Any, table: str, columns: Any, watch: Watch) -> Iterator[Any]:
+    fitting = []
+    for record in records:
+        if why := refusal(record, columns, REQUEST_BYTES):
+            yield record, why
+        else:
+            fitting.append(record)
+    rows = [table_row(record, columns) for record in fitting]
+    for index, why in watch.persist(partial(insert, table, rows)).items():
+        yield fitting[index], why
+
+
+def _optional(field: Any) -> Any:
+    """BigQuery adds no required column to a table."""
+    mode = field.mode.replace("REQUIRED", "NULLABLE")
+    return type(field).from_api_repr(field.to_api_repr() | {"mode": mode})
+
+
+def _mismatches(wanted: Sequence[Any], present: Sequence[Any]) -> Iterator[str]:
+    unmatched = {field.name.lower(): field for field in present}
+    for field in wanted:
+        found = unmatched.pop(field.name.lower(), None)
+        if not found:
+            yield f"has no column {field.name}"
+        elif _type(found) != _type(field):
+            yield f"has {field.name} as {_type(found)}, and the contract has {_type(field)}"
+        elif (found.mode, field.mode) == ("REQUIRED", "NULLABLE"):
+            yield f"requires {field.name}, which the contract lets be null"
+        else:
+            yield from _mismatches(field.fields, found.fields)
+    for field in unmatched.values():
+        if field.mode == "REQUIRED" and not field.default_value_expression:
+            yield f"requires {field.name}, which the contract lacks"
+
+
+def _type(field: Any) -> str:
+    name = SYNONYMS.get(field.field_type, field.field_type)
+    return f"ARRAY<{name}>" if field.mode == "REPEATED" else name

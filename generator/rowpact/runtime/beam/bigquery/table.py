@@ -1,0 +1,124 @@
+"""A table that a batch run replaces whole: rows are staged as files, and one load job swaps them in."""
+
+import json
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.io.filesystems import FileSystems
+from google.api_core.exceptions import GoogleAPICallError, NotFound
+from google.cloud import bigquery
+
+from ...core.columns import Column
+from ...core.engine import RunStopped
+from ...core.identity import digest
+from ...core.rows import REJECT_COLUMNS, rejected
+from ...core.steps import Reject, output_columns
+from ..batch import Batch
+from ..oversize import reject_parts
+from ..storage import delete_folder, open_file
+from .clients import client_for
+from .ownership import find_or_create, mark, require_own
+from .schema import refusal, table_row, table_schema
+
+ROW_BYTES = 99_000_000  # A load job's limit is 100 MB.
+# A load job takes 10,000 files at most, however many bundles the runner makes.
+STAGED_FILES = 64
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    staging: str  # A folder, local or gs://.
+    kms_key: str | None = None
+
+    def __str__(self) -> str:
+        return self.name
+
+    def claim(self, owner: str, role: str) -> None:
+        # A new table has no schema until it is published, so no query mistakes it for empty output.
+        label = mark(owner, role)
+        require_own(self.name, find_or_create(self.name, label, self.kms_key), label)
+
+    def stage(self, records: Any, columns: Sequence[Column], run_id: str) -> Any:
+        return (
+            records
+            | "Encode" >> beam.FlatMap(_sharded_lines, columns)
+            | beam.GroupByKey()
+            | "Write" >> beam.Map(_write_shard, self._folder(run_id))
+        )
+
+    def publish(self, receipts: list[Any], columns: Sequence[Column], run_id: str) -> None:
+        client = client_for(self.name)
+        # A second call finds the first one's job, and its files may be gone by then.
+        job_id = f"rowpact-{run_id}-{digest(self.name)}"
+        location = client.get_table(self.name).location
+        try:
+            job = client.get_job(job_id, location=location)
+        except NotFound:
+            job = self._load(sorted(receipts), columns, job_id=job_id, location=location)
+        try:
+            job.result()
+        except GoogleAPICallError as error:
+            raise RunStopped(f"{self.name} was left as it was: {error.message}") from error
+        self.discard(run_id)
+
+    def discard(self, run_id: str) -> None:
+        delete_folder(self._folder(run_id))
+
+    def _folder(self, run_id: str) -> str:
+        return f"{self.staging}/{self.name}-{run_id}"
+
+    def _load(self, files: list[str], columns: Sequence[Column], **job: Any) -> Any:
+        client = client_for(self.name)
+        config = bigquery.LoadJobConfig(
+            schema=table_schema(columns),
+            source_format="NEWLINE_DELIMITED_JSON",
+            create_disposition="CREATE_NEVER",
+            write_disposition="WRITE_TRUNCATE",
+        )
+        if self.kms_key:
+            key = bigquery.EncryptionConfiguration(self.kms_key)
+            config.destination_encryption_configuration = key
+        if files and files[0].startswith("gs://"):
+            return client.load_table_from_uri(files, self.name, job_config=config, **job)
+        with tempfile.TemporaryFile() as whole:
+            for file in files:
+                with open_file(file) as part:
+                    shutil.copyfileobj(part, whole)
+            upload = {"size": whole.tell(), "rewind": True, "job_config": config}
+            return client.load_table_from_file(whole, self.name, **upload, **job)
+
+
+class FitTable(beam.PTransform):
+    """Reject the rows that BigQuery cannot take, since one of them would fail the whole load."""
+
+    def __init__(self, batch: Batch) -> None:
+        super().__init__()
+        self.columns = output_columns(batch.input, batch.steps)
+
+    def expand(self, rows: Any) -> Any:
+        return rows | beam.Map(_screened, self.columns)
+
+
+def _screened(row: Any, columns: Any) -> Any:
+    why = None if row.reject else refusal(row.values, columns, ROW_BYTES)
+    return rejected(row, Reject(None, "sink", why)) if why else row
+
+
+def _sharded_lines(placed: Any, columns: Any) -> Iterator[tuple[int, bytes]]:
+    for record in reject_parts(placed[1], ROW_BYTES) if columns == REJECT_COLUMNS else [placed[1]]:
+        line = json.dumps(table_row(record, columns), ensure_ascii=False).encode() + b"\n"
+        yield zlib.crc32(line) % STAGED_FILES, line
+
+
+def _write_shard(shard: Any, folder: str) -> str:
+    path = f"{folder}/{shard[0]}.jsonl"
+    with FileSystems.create(path) as file:
+        for line in shard[1]:
+            file.write(line)
+    return path

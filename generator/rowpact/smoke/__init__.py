@@ -1,1 +1,0 @@
-"""Run generated code on this machine, with stand-ins for models and cloud services."""

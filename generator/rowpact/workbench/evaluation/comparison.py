@@ -1,0 +1,69 @@
+"""Put one or more jobs to the same labelled rows."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.progress import Progress
+
+from rowpact.job.job import Job
+from rowpact.runtime.core.engine import Model
+from rowpact.workbench.evaluation.labels import Labelled, read_labels
+from rowpact.workbench.evaluation.scores import Candidate
+from rowpact.workbench.trial.ask import Asker
+from rowpact.workbench.trial.models import chosen_models
+
+
+class Entry(NamedTuple):
+    name: str
+    job: Job
+    labelled: Labelled
+    models: dict[str, Model]
+
+
+def enter(
+    loaded: Sequence[tuple[Job, Sequence[Job]]],
+    labels: Path,
+    stated: Mapping[str, str],
+    model: str | None,
+    most: int | None,
+) -> list[Entry]:
+    """Find every fault that needs no call. `loaded` has each job with the others of its spec."""
+    short = [f"{job.name}/{job.target_name}" for job, _ in loaded]
+    long = [f"{os.path.relpath(job.root / job.spec_path)}:{job.target_name}" for job, _ in loaded]
+    return [
+        Entry(name, job, read_labels(job, labels, stated, most), chosen_models(job, jobs, model))
+        for name, (job, jobs) in zip(
+            short if len(set(short)) == len(short) else long, loaded, strict=True
+        )
+    ]
+
+
+def run_entries(entries: Sequence[Entry], display: Progress, fresh: bool) -> list[Candidate]:
+    asker = Asker(display, keeps=True, fresh=fresh)
+    candidates = []
+    for name, job, labelled, models in entries:
+        # Steps after the last scored one would be paid for and never read.
+        scored = {column.name for column in labelled.columns}
+        last = max(i for i, s in enumerate(job.steps) if scored & {c.name for c in s.output})
+        trial = asker.run(replace(job, steps=job.steps[: last + 1]), models, labelled.rows)
+        candidates.append(Candidate(name, job, labelled, trial))
+    return candidates
+
+
+def notes(candidates: Sequence[Candidate], model: str | None) -> list[str]:
+    found = [f"The answers are those of --model {model}, not of the target's model."] * bool(model)
+    for name, _, labelled, trial in candidates:
+        if labelled.unusable:
+            found.append(
+                f"{labelled.unusable:,} row(s) of the labels are not scored for {name}, "
+                f"as their input is rejected. The first is {labelled.first_unusable}"
+            )
+        if reused := trial.counts["reused"]:
+            found.append(
+                f"{reused:,} answer(s) for {name} come from an earlier run or eval. "
+                "--fresh asks again."
+            )
+    return found
