@@ -2,8 +2,8 @@
 """Launch the job on Dataflow. It takes Beam's own flags; --help lists the others."""
 
 from gemma_pizza_pipeline.pipeline import build
-from gemma_pizza_pipeline.runtime.beam.launch import launch
 from gemma_pizza_pipeline.runtime.beam.dataflow import run_on_dataflow
+from gemma_pizza_pipeline.runtime.beam.launch import launch
 
 FLAGS = [
     "--runner=DataflowRunner",
@@ -11,7 +11,7 @@ FLAGS = [
     "--region=us-central1",
     "--job_name=gemma-pizza-dataflow",
     "--temp_location=gs://my-bucket/dataflow",
-    "--sdk_container_image=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:561c2cef4167",
+    "--sdk_container_image=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6828d6cd8140",
     "--sdk_location=container",
     "--image_python=3.11",
     "--image_beam=2.79.0",

@@ -2,9 +2,9 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/product-tags:b5fb7ed077ca", .]
+    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/product-tags:e12a4cebbdaf", .]
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:b5fb7ed077ca"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:e12a4cebbdaf"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -2,9 +2,9 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/review-stream:0c287312885b", .]
+    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/review-stream:7afb71b299e6", .]
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:0c287312885b"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:7afb71b299e6"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY
