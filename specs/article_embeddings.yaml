@@ -17,4 +17,4 @@ targets:
     platform: databricks-sql
     source: {type: table, name: main.help.articles}
     sink: {type: table, name: main.help.article_embeddings}
-    model: {endpoint: databricks-gte-large-en}
+    model: {endpoint: system.ai.gte-large-en}

@@ -39,4 +39,4 @@ targets:
     platform: databricks-sql
     source: {type: table, name: main.restaurant.requests}
     sink: {type: table, name: main.restaurant.booking_details}
-    model: {endpoint: databricks-meta-llama-3-3-70b-instruct}
+    model: {endpoint: system.ai.meta-llama-3-3-70b-instruct}

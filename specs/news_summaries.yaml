@@ -17,7 +17,7 @@ targets:
     platform: databricks-sql
     source: {type: table, name: main.news.articles}
     sink: {type: table, name: main.news.summaries}
-    model: {endpoint: databricks-meta-llama-3-3-70b-instruct}
+    model: {endpoint: system.ai.meta-llama-3-3-70b-instruct}
     limit: 1000
   pyspark:
     extends: sql

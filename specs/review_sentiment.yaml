@@ -41,9 +41,9 @@ targets:
     platform: databricks-sql
     source: {type: table, name: main.shop.reviews}
     sink: {type: table, name: main.shop.review_sentiment}
-    model: {endpoint: databricks-meta-llama-3-3-70b-instruct}
+    model: {endpoint: system.ai.meta-llama-3-3-70b-instruct}
     models:
-      classify: {endpoint: databricks-gemma-3-12b}
+      classify: {endpoint: system.ai.gemma-3-12b}
     databricks:
       warehouse_id: 0123456789abcdef
       schedule: {cron: "0 0 5 * * ?"}

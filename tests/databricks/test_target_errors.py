@@ -43,6 +43,7 @@ def errors(job):
         ({"databricks": {"host": "http://shop.example.com"}}, "https://"),
         ({"model": {"endpoint": "e", "provisioned": SIZE | {"tokens_per_second": 1}}}, "either"),
         ({"model": {"endpoint": "databricks-e", "provisioned": SIZE}}, "reserved"),
+        ({"model": {"endpoint": "system.ai.e", "provisioned": SIZE}}, "reserved"),
         (STREAM | PYSPARK, "needs `platform: databricks-sql`"),
         (STREAM | {"limit": 5}, "no first rows"),
         (STREAM | {"ledger": "a.b.d"}, "has no ledger"),

@@ -90,7 +90,7 @@ def step_summarise():
           SELECT
             _hash,
             to_json(named_struct('r', ai_query(
-              'databricks-meta-llama-3-3-70b-instruct', _request, failOnError => false,
+              'system.ai.meta-llama-3-3-70b-instruct', _request, failOnError => false,
               modelParameters => named_struct('max_tokens', 100, 'temperature', 0.7D)
             ))) AS _reply
           FROM chunk

@@ -108,7 +108,7 @@ def step_classify():
           SELECT
             _hash,
             to_json(named_struct('r', ai_query(
-              'databricks-gemma-3-12b', _request, failOnError => false,
+              'system.ai.gemma-3-12b', _request, failOnError => false,
               modelParameters => named_struct('max_tokens', 18, 'temperature', 0.0D),
               responseFormat =>
                 '{"type": "json_schema", "json_schema": {"name": "text", "schema": {"type": '
@@ -233,7 +233,7 @@ def step_recommend():
           SELECT
             _hash,
             to_json(named_struct('r', ai_query(
-              'databricks-meta-llama-3-3-70b-instruct', _request, failOnError => false,
+              'system.ai.meta-llama-3-3-70b-instruct', _request, failOnError => false,
               modelParameters => named_struct('max_tokens', 74, 'temperature', 0.0D),
               responseFormat =>
                 '{"type": "json_schema", "json_schema": {"name": "text", "schema": {"type": '

@@ -67,10 +67,8 @@ def outcome(step: Step) -> list[str]:
 
 def request_hash(step: Step, model: Endpoint) -> str:
     """The ledger's key: the request, the model and its settings, and the row when sampling."""
-    served = model.provisioned and [model.provisioned.entity, model.provisioned.version]
-    identity = [model.endpoint, model.revision, served]
     asking = [_model_parameters(step), step.parameters.stop, response_format(step)]
-    settings = json.dumps([LEDGER_VERSION, identity, *asking])
+    settings = json.dumps([LEDGER_VERSION, model.identity(), *asking])
     parts = [literal(hashlib.sha256(settings.encode()).hexdigest()[:16])]
     parts += ["_row_id"] if step.parameters.temperature else []
     return f"sha2(concat({', '.join(parts)}, _request), 256)"

@@ -106,8 +106,9 @@ def _check_endpoints(job: DatabricksJob) -> Iterator[Problem]:
             yield Problem(path, f"{message}: name one for each step under `models`", at_key=True)
         elif sizes != other_sizes:
             yield Problem(path, f"step `{other}` gives {model.endpoint} another `provisioned`")
-        if sizes and model.endpoint.startswith("databricks-"):
-            yield Problem((*path, "endpoint"), "names that start with databricks- are reserved")
+        if sizes and model.hosted_model:
+            message = "names that start with databricks- or system.ai. are reserved"
+            yield Problem((*path, "endpoint"), f"{message}: give the endpoint a name of your own")
 
 
 def _check_declarative(job: DatabricksJob) -> Iterator[Problem]:

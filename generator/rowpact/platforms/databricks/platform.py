@@ -58,8 +58,7 @@ class Databricks(Platform[DatabricksTarget]):
 
     def fingerprint(self, job: DatabricksJob, step: Step) -> Fingerprint:
         model = job.target.endpoint_for(step.name)
-        served = model.provisioned and [model.provisioned.entity, model.provisioned.version]
-        whole = Fingerprint.of(step, repr([model.endpoint, model.revision, served]))
+        whole = Fingerprint.of(step, repr(model.identity()))
         return whole._replace(form=part_hash(response_format(step)))
 
     def sink_address(self, job: DatabricksJob) -> SinkAddress:

@@ -8,6 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, mod
 from rowpact.spec.base import Count, Line, SpecModel, TargetBase, invalid, matching, one_or_many
 
 SQL_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|\s+|--|/\*|.""", re.DOTALL)
+# The serving endpoint databricks-x is now the model service system.ai.x. Some previews of model
+# services named it system.ai.databricks-x.
+HOSTED_MODEL = re.compile(r"(?:(?i:system\.ai\.)(?:databricks-)?|databricks-)(?P<model>[\w.-]+)")
 
 
 def _one_condition(text: str) -> str:
@@ -99,13 +102,32 @@ class Provisioned(SpecModel):
 
 
 class Endpoint(SpecModel):
-    endpoint: Identifier = Field(description="The serving endpoint's name.")
+    endpoint: Identifier = Field(
+        description="A model service, such as `system.ai.gemma-3-12b`, or a serving endpoint."
+    )
     revision: Line | None = Field(
         None, description="Change this when the weights behind a name change, to ask again."
     )
     provisioned: Provisioned | None = Field(
         None, description="What `rowpact endpoint create` serves under that name."
     )
+
+    @property
+    def hosted_model(self) -> str | None:
+        """For a model that Databricks hosts, the part that its old and new names share."""
+        found = HOSTED_MODEL.fullmatch(self.endpoint)
+        return found["model"].lower() if found else None
+
+    def identity(self) -> list[object]:
+        """What the ledger and the fingerprint know the model by.
+
+        Ledgers hold a hosted model under its old name, so moving to the new one costs no calls.
+        """
+        name = self.endpoint
+        if self.hosted_model and not name.startswith("databricks-"):
+            name = f"databricks-{self.hosted_model}"
+        served = [self.provisioned.entity, self.provisioned.version] if self.provisioned else None
+        return [name, self.revision, served]
 
 
 class Cluster(SpecModel):

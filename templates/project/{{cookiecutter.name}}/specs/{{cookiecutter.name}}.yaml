@@ -117,10 +117,10 @@ targets:
     source: {type: table, name: your_catalog.your_schema.your_table}
     sink: {type: table, name: your_catalog.your_schema.{{ name }}_{{ kind }}}
 {% if embeds %}
-    # Its vectors must have the `dimensions` above. Those of databricks-gte-large-en have 1024.
+    # Its vectors must have the `dimensions` above. Those of system.ai.gte-large-en have 1024.
     model: {endpoint: your-embedding-endpoint}
 {% else %}
-    model: {endpoint: databricks-meta-llama-3-3-70b-instruct}
+    model: {endpoint: system.ai.meta-llama-3-3-70b-instruct}
 {% endif %}
 {% if kind == "sql" %}
     databricks: {warehouse_id: your-warehouse-id}
