@@ -178,6 +178,49 @@ TEXT = answers(
     ],
 )
 
+
+def thinking(name, output, pairs):
+    """Like `answers`, with blocks that never close."""
+    table = answers(name, output, pairs)
+    for answer in ("<think>So", " <think>", "<|channel>thought\nSo", "<think>a</think><think>b"):
+        table.cases.append(Case({}, f"case {len(table.cases)}", answer, "truncated"))
+    return table
+
+
+THOUGHTS = [
+    "<think>It is {x}.\nSurely.</think>",
+    "\n<think>\n\n</think>\n\n",
+    "<think></think>",
+    "No tag opens this.\n</think>\n",
+    "</think>",
+    "<think>a <think> b ```</think>",
+    "<|channel>thought\n<channel|>",
+    "<|channel>thought\nIt is.\n<channel|>\n",
+    "It is.<channel|>",
+]
+THINKING_TEXT = thinking(
+    "thinking_text",
+    {"city": "string"},
+    [
+        *((thought + "Paris", {"city": "Paris"}) for thought in THOUGHTS),
+        ("<think>a</think>\n```\nParis\n```", {"city": "Paris"}),
+        ("<think>a</think>Close it with </think>.", {"city": "Close it with </think>."}),
+        *((a, {"city": a}) for a in ("Write <think>a</think> first", "A <think> tag", "thought")),
+        ("`</think>` ends it", {"city": "`</think>` ends it"}),
+        ("<think>a</think>\n", BAD),
+    ],
+)
+THINKING_JSON = thinking(
+    "thinking_json",
+    {"size": {"type": "string", "enum": ["big", "small"]}, "note": "string"},
+    [
+        *((t + '{"size": "big", "note": "a"}', {"size": "big", "note": "a"}) for t in THOUGHTS),
+        ('{"size": "big", "note": "</think>"}', {"size": "big", "note": "</think>"}),
+        ('```json\n{"size": "big", "note": "</think>"}\n```', {"size": "big", "note": "</think>"}),
+        ('<think>{"size": "big", "note": "a"}</think>', BAD),
+    ],
+)
+
 FIELDS = {
     "n": {"type": "integer", "minimum": -9, "maximum": 2**63 - 2},
     "s": {"type": "string", "nullable": True},
@@ -325,7 +368,18 @@ NAMES = Table(
     ],
 )
 
-TABLES = [PROMPTS, NAMES, TEXT_FORMS, LABELS, TEXT, SCALARS, NESTED, VECTORS]
+TABLES = [
+    PROMPTS,
+    NAMES,
+    TEXT_FORMS,
+    LABELS,
+    TEXT,
+    SCALARS,
+    NESTED,
+    VECTORS,
+    THINKING_TEXT,
+    THINKING_JSON,
+]
 
 
 def verdicts(table, output, rejects):

@@ -2,9 +2,9 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6828d6cd8140", .]
+    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6fba80405421", .]
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6828d6cd8140"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6fba80405421"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

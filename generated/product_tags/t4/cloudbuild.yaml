@@ -2,9 +2,9 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/product-tags:e12a4cebbdaf", .]
+    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/product-tags:22fba83c9b1d", .]
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:e12a4cebbdaf"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:22fba83c9b1d"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

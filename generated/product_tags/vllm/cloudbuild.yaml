@@ -2,9 +2,9 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:23e394e3c969", .]
+    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b3ba6e2b3ebb", .]
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:23e394e3c969"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b3ba6e2b3ebb"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,7 +5,7 @@
 set -eu
 cd "$(dirname "$0")"
 
-if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:23e394e3c969 \
+if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b3ba6e2b3ebb \
   --project=my-project >/dev/null 2>&1; then
   gcloud builds submit . \
     --config=cloudbuild.yaml \
@@ -13,7 +13,7 @@ if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-proje
 fi
 
 gcloud dataflow flex-template build gs://my-bucket/dataflow/templates/product-tags-vllm.json \
-  --image=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:23e394e3c969 \
+  --image=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b3ba6e2b3ebb \
   --sdk-language=PYTHON \
   --metadata-file=metadata.json \
   --project=my-project

@@ -2,9 +2,9 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/review-stream:7afb71b299e6", .]
+    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/review-stream:e98bab859bdf", .]
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:7afb71b299e6"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:e98bab859bdf"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

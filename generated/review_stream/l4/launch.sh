@@ -5,7 +5,7 @@
 set -eu
 cd "$(dirname "$0")"
 
-if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-project/ml/review-stream:7afb71b299e6 \
+if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-project/ml/review-stream:e98bab859bdf \
   --project=my-project >/dev/null 2>&1; then
   gcloud builds submit . \
     --config=cloudbuild.yaml \
@@ -13,7 +13,7 @@ if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-proje
 fi
 
 gcloud dataflow flex-template build gs://my-bucket/dataflow/templates/review-stream-l4.json \
-  --image=us-central1-docker.pkg.dev/my-project/ml/review-stream:7afb71b299e6 \
+  --image=us-central1-docker.pkg.dev/my-project/ml/review-stream:e98bab859bdf \
   --sdk-language=PYTHON \
   --metadata-file=metadata.json \
   --project=my-project

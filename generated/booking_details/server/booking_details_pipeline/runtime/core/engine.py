@@ -1,11 +1,31 @@
 """What a pipeline asks of a language model, whichever engine serves it."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 Format = Literal["text", "json", "vector"]
 Status = Literal["ok", "truncated", "too_long", "model_error"]
+
+# The schema keywords that may guide decoding. A decoder that enforced any other would end a value
+# early: under `maximum: 100`, 750 comes out as 75. The contract checks the others afterwards.
+GUIDING_KEYWORDS = ("type", "enum", "properties", "required", "additionalProperties", "items")
+
+# Each is a way in which some server, or the keras engine, says that a prompt does not fit.
+CONTEXT_LIMIT = re.compile(
+    r"context_length_exceeded|exceed_context_size|string_above_max_length|max_model_len"
+    r"|maximum (context|input|model|prompt|sequence) length"
+    # llama.cpp says "context size has been exceeded" when the calls in flight fill its cache.
+    r"|(exceeds?|exceeded|longer than|larger than) [\w' ]{0,30}context[ _](length|size|window)"
+    r"|context (length|window) (is only|exceeded)|(prompt|input) token count"
+    r"|(prompt|inputs?|input text|messages?) (is |are |was )?too (long|large)"
+    r"|tokens\) is too large to process|reduce the length of the (messages|prompt|input)"
+    r"|exceeds? the max(imum)? (number of )?(input )?tokens"
+    r"|`inputs` (must have less than|tokens \+)|the prompt has [0-9,]+ tokens",
+    re.IGNORECASE,
+)
+RATE_LIMIT = re.compile(r"rate[ _-]?limit|per[ _]min", re.IGNORECASE)
 
 
 class RunStopped(Exception):
@@ -65,6 +85,32 @@ class Answer(NamedTuple):
     tokens_in: int = 0
     tokens_out: int = 0
     finish_reason: str | None = None  # In the server's own words.
+
+
+def guiding_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """What a decoder may enforce of a task's schema, so that it never ends a value early."""
+    kept = {keyword: value for keyword, value in schema.items() if keyword in GUIDING_KEYWORDS}
+    if "enum" not in kept:
+        # Held to an integer, 2.5 would come out as 2.
+        if kept.get("type") == "integer":
+            kept["type"] = "number"
+        elif kept.get("type") == ["integer", "null"]:
+            kept["type"] = ["number", "null"]
+    if "items" in kept:
+        kept["items"] = guiding_schema(kept["items"])
+    if "properties" in kept:
+        kept["properties"] = {name: guiding_schema(s) for name, s in kept["properties"].items()}
+    return kept
+
+
+def names_context_limit(text: str) -> bool:
+    """Whether an error surely says that the prompt is too long for the model.
+
+    Such a failure is recorded for good, so a mere "too long" is not enough.
+    """
+    if RATE_LIMIT.search(text):
+        return False
+    return text.startswith("HTTP 413") or bool(CONTEXT_LIMIT.search(text))
 
 
 class Engine(Protocol):

@@ -14,6 +14,9 @@ from .prompts import Prompt
 
 WHITE_SPACE = " \t\r\n"
 FENCE = re.compile(r"```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?(.*)```", re.DOTALL)
+# How reasoning models mark their thinking. The second tag of each pair is Gemma 4's.
+THINKING_OPENS = re.compile(r"<think>|<\|channel>thought")
+THINKING_CLOSES = re.compile(r"</think>|<channel\|>")
 # int refuses NaN and Infinity.
 ANSWER_JSON = json.JSONDecoder(parse_constant=int, object_pairs_hook=without_repeats)
 
@@ -55,16 +58,27 @@ class Step:
         """The step's output columns, or why the row is rejected."""
         if answer.status in ("too_long", "model_error"):
             detail = "withheld: it may quote a sensitive column" if self.sensitive else answer.text
-            return Reject(self.name, answer.status, detail)
-        response = None if self.sensitive else answer.text
-        if answer.status == "truncated" and not self.allow_truncated:
+            return Reject(self.name, answer.status, _storable(detail))
+        text = without_thinking(answer.text)
+        is_cut = answer.status == "truncated"
+        if THINKING_OPENS.match(text) or (is_cut and not text):
+            detail = (
+                f"the model was cut off before it began to answer (max_tokens is "
+                f"{self.parameters.max_tokens}). Thinking counts too: raise `max_tokens`, or lower "
+                "the model's `reasoning_effort`"
+            )
+            return self._reject("truncated", detail, answer)
+        if is_cut and not self.allow_truncated:
             detail = f"the answer was cut off (max_tokens is {self.parameters.max_tokens})"
-            return Reject(self.name, "truncated", detail, response)
+            return self._reject("truncated", detail, answer)
         try:
-            return self._read(unwrap(answer.text))
+            return self._read(_unfenced(text))
         except Violation as violation:
             detail = violation.describe(show_value=not self.sensitive)
-            return Reject(self.name, "invalid_output", detail, response)
+            return self._reject("invalid_output", detail, answer)
+
+    def _reject(self, reason: str, detail: str, answer: Answer) -> Reject:
+        return Reject(self.name, reason, detail, None if self.sensitive else _storable(answer.text))
 
     def _read(self, text: str) -> Values:
         first = self.output[0]
@@ -89,11 +103,27 @@ def output_columns(input_columns: Sequence[Column], steps: Sequence[Step]) -> tu
     return *(column for column in input_columns if not column.sensitive), *added
 
 
-def unwrap(answer: str) -> str:
-    """Drop outer white space and one code fence."""
+def without_thinking(answer: str) -> str:
+    """Drop outer white space, and the thinking block that opens an answer."""
     text = answer.strip(WHITE_SPACE)
+    closing = THINKING_CLOSES.search(text)
+    if not closing:
+        return text
+    # Some chat formats put the opening tag in the prompt, so a block may lack it. A tag inside
+    # JSON or code, or a pair further into a text, is part of the answer.
+    opening = THINKING_OPENS.search(text, 0, closing.start())
+    is_thinking = opening.start() == 0 if opening else not text.startswith(("{", "`"))
+    return text[closing.end() :].lstrip(WHITE_SPACE) if is_thinking else text
+
+
+def _unfenced(text: str) -> str:
     fenced = FENCE.fullmatch(text)
     return fenced[1].strip(WHITE_SPACE) if fenced and "```" not in fenced[1] else text
+
+
+def _storable(text: str) -> str:
+    """Half of a surrogate pair has no UTF-8 form, so it is written as its escape."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _parse_json(text: str) -> Any:

@@ -10,9 +10,8 @@ from urllib.parse import urljoin
 from urllib3.exceptions import HTTPError, InvalidHeader, ReadTimeoutError, SSLError
 from urllib3.util import Retry, Timeout
 
-from ...core.engine import RunStopped, Unavailable
+from ...core.engine import RunStopped, Unavailable, names_context_limit
 from .connections import connections_to
-from .protocol import TOO_LONG
 
 CONNECT_SECONDS = 5
 PROBE_SECONDS = 15
@@ -118,7 +117,7 @@ class Client:
             return RunStopped(f"{url} gave {message}; check the model's `base_url` and `name`")
         if status == 402 or "insufficient_quota" in text:
             return RunStopped(f"{url} gave {message}")
-        if status == 413 or (status in (400, 422, 500) and TOO_LONG.search(text)):
+        if status in (400, 413, 422, 500) and names_context_limit(message):
             return Failure(message, 1, too_long=True)
         with suppress(KeyError, InvalidHeader):
             seconds = Retry().parse_retry_after(reply.headers["Retry-After"])

@@ -1,21 +1,12 @@
 """The bodies of requests and replies."""
 
 import json
-import re
 import zlib
 from collections.abc import Sequence
 from typing import Any
 
 from ...core.columns import VALUE_KEYWORDS, without
 from ...core.engine import Answer, Request, Task
-
-TOO_LONG = re.compile(
-    # llama.cpp says "has been exceeded" when the calls in flight together fill its cache.
-    r"context[ _](length|size|window)(?! has been exceeded)|prompt token count"
-    r"|too (long|large to process)|maximum (input|model) length"
-    r"|max_model_len|exceeds? the (maximum|max) (number of )?(input )?tokens",
-    re.IGNORECASE,
-)
 
 
 def route(task: Task) -> str:
