@@ -27,7 +27,8 @@ from tests.support.project import Project
 # The generated main.py, with no GPU and no hub.
 FAKE_VLLM = """
 import runpy
-from job_pipeline.runtime.engines.vllm import model
+import job_pipeline
+from rowpact_runtime.engines.vllm import model
 model.hub_commit = lambda name: "c0ffee"
 model.VllmModel._require_gpus = lambda self: None
 runpy.run_path("main.py", run_name="__main__")

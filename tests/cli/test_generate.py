@@ -45,11 +45,17 @@ def test_only_its_own_stale_files_are_removed(project):
     }
 
 
-def test_a_pipeline_holds_only_what_it_needs(project):
-    assert not list(project.folder.rglob("*parquet*")) + list(project.folder.rglob("keras"))
+def test_the_runtime_holds_only_what_the_targets_need(project):
+    def modules():
+        project.generate()
+        return {path.name for path in project.stored("generated/_runtime")}
+
+    before = modules()
+    assert not before & {"parquet_format.py", "decoder.py"}
     project.target["sink"]["type"] = "parquet"
-    project.generate()
-    assert [path.name for path in project.folder.rglob("*_format.py") if "parquet" in path.name]
+    assert "parquet_format.py" in modules()
+    project.target["sink"]["type"] = "jsonl"
+    assert modules() == before
 
 
 def test_a_file_that_it_did_not_write_is_never_overwritten(project):

@@ -163,7 +163,7 @@ def test_run_builds_launches_updates_and_drains(project, cloud, gcloud, monkeypa
     assert builds() == 1
     assert "Draining job-local" in run("--drain").output
     assert cloud.front.job_changes == [{"requestedState": 7}]  # JOB_STATE_DRAINING
-    assert "--prune is for batch targets" in run("--prune").output
+    assert "--prune does not apply to `local`" in run("--prune").output
 
 
 def test_launch_sh_builds_only_when_the_image_is_missing(project, cloud, gcloud):
@@ -175,7 +175,7 @@ def test_launch_sh_builds_only_when_the_image_is_missing(project, cloud, gcloud)
     kinds = [" ".join(call.split()[:3]) for call in gcloud()]
     launch = ["dataflow flex-template build", "dataflow flex-template run"]
     find = "artifacts docker images"
-    assert kinds == [find, "builds submit .", *launch, find, *launch]
+    assert kinds == [find, "builds submit ../..", *launch, find, *launch]
     assert gcloud()[-1].endswith("--disable-public-ips --parameters=prune=true")
 
 

@@ -39,12 +39,12 @@ HURRIED = f"""#!{sys.executable}
 import os, runpy, sys, time, types
 sys.argv.pop(0)
 sys.path.insert(0, os.path.dirname(sys.argv[0]))
-from job_pipeline.runtime.beam.streaming import watch
+import job_pipeline.pipeline
+from rowpact_runtime.beam.streaming import watch
 watch.time = types.SimpleNamespace(
     monotonic=lambda: 1000 * time.monotonic(), sleep=lambda seconds: time.sleep(seconds / 1000)
 )
-if os.path.exists(sys.path[0] + "/job_pipeline/runtime/beam/streaming/files.py"):
-    from job_pipeline.runtime.beam.streaming import files
+if files := sys.modules.get("rowpact_runtime.beam.streaming.files"):
     files.WRITING_SECONDS = 1
 runpy.run_path(sys.argv[0], run_name="__main__")
 """

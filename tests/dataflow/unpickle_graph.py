@@ -33,7 +33,7 @@ for module, owners in metadata.packages_distributions().items():
     if module not in sys.modules and not allowed & set(map(canonicalize_name, owners)):
         sys.modules[module] = None
 sys.modules["rowpact"] = None
-sys.path.insert(0, str(folder))
+sys.path[:0] = [str(folder), str(folder / "../../_runtime")]
 
 from apache_beam.internal import pickler  # noqa: E402
 from apache_beam.portability.api import beam_runner_api_pb2 as api  # noqa: E402

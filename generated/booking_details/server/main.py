@@ -2,7 +2,9 @@
 """Run the pipeline, from any folder. It takes Beam's own flags; --help lists the others."""
 
 from booking_details_pipeline.pipeline import build
-from booking_details_pipeline.runtime.beam.launch import launch
+
+# isort: split
+from rowpact_runtime.beam.launch import launch
 
 if __name__ == "__main__":
     launch(build, __file__)

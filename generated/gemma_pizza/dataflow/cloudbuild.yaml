@@ -2,9 +2,14 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6fba80405421", .]
+    env: [DOCKER_BUILDKIT=1]  # Only BuildKit reads Dockerfile.dockerignore.
+    args:
+      - build
+      - --file=gemma_pizza/dataflow/Dockerfile
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:9c3c4347b56f"
+      - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6fba80405421"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:9c3c4347b56f"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,15 +5,16 @@
 set -eu
 cd "$(dirname "$0")"
 
-if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6fba80405421 \
+if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:9c3c4347b56f \
   --project=my-project >/dev/null 2>&1; then
-  gcloud builds submit . \
+  gcloud builds submit ../.. \
     --config=cloudbuild.yaml \
+    --ignore-file=gemma_pizza/dataflow/.gcloudignore \
     --project=my-project
 fi
 
 gcloud dataflow flex-template build gs://my-bucket/dataflow/templates/gemma-pizza-dataflow.json \
-  --image=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6fba80405421 \
+  --image=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:9c3c4347b56f \
   --sdk-language=PYTHON \
   --metadata-file=metadata.json \
   --project=my-project

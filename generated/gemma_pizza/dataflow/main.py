@@ -2,8 +2,10 @@
 """Launch the job on Dataflow. It takes Beam's own flags; --help lists the others."""
 
 from gemma_pizza_pipeline.pipeline import build
-from gemma_pizza_pipeline.runtime.beam.dataflow import run_on_dataflow
-from gemma_pizza_pipeline.runtime.beam.launch import launch
+
+# isort: split
+from rowpact_runtime.beam.dataflow import run_on_dataflow
+from rowpact_runtime.beam.launch import launch
 
 FLAGS = [
     "--runner=DataflowRunner",
@@ -11,7 +13,7 @@ FLAGS = [
     "--region=us-central1",
     "--job_name=gemma-pizza-dataflow",
     "--temp_location=gs://my-bucket/dataflow",
-    "--sdk_container_image=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6fba80405421",
+    "--sdk_container_image=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:9c3c4347b56f",
     "--sdk_location=container",
     "--image_python=3.11",
     "--image_beam=2.79.0",

@@ -10,7 +10,10 @@ Gemma is behind a licence. Before the first download:
 It needs memory and temporary disk of about twice the model's size. Workers need no token.
 """
 
-from gemma_pizza_pipeline.runtime.beam.save_model import main
+import gemma_pizza_pipeline  # noqa: F401  It finds the runtime.
+
+# isort: split
+from rowpact_runtime.beam.save_model import main
 
 PATHS = ["models/gemma_2b.keras"]
 

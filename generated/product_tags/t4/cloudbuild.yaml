@@ -2,9 +2,14 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/product-tags:22fba83c9b1d", .]
+    env: [DOCKER_BUILDKIT=1]  # Only BuildKit reads Dockerfile.dockerignore.
+    args:
+      - build
+      - --file=product_tags/t4/Dockerfile
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:2ec1c83b3000"
+      - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:22fba83c9b1d"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:2ec1c83b3000"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,15 +5,16 @@
 set -eu
 cd "$(dirname "$0")"
 
-if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-project/ml/product-tags:22fba83c9b1d \
+if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-project/ml/product-tags:2ec1c83b3000 \
   --project=my-project >/dev/null 2>&1; then
-  gcloud builds submit . \
+  gcloud builds submit ../.. \
     --config=cloudbuild.yaml \
+    --ignore-file=product_tags/t4/.gcloudignore \
     --project=my-project
 fi
 
 gcloud dataflow flex-template build gs://my-bucket/dataflow/templates/product-tags-t4.json \
-  --image=us-central1-docker.pkg.dev/my-project/ml/product-tags:22fba83c9b1d \
+  --image=us-central1-docker.pkg.dev/my-project/ml/product-tags:2ec1c83b3000 \
   --sdk-language=PYTHON \
   --metadata-file=metadata.json \
   --project=my-project

@@ -10,8 +10,11 @@ Gemma is behind a licence. Before the first download:
 It needs memory and temporary disk of about twice the model's size. Workers need no token.
 """
 
-from product_tags_pipeline.runtime.beam.google_access import signed_in
-from product_tags_pipeline.runtime.beam.save_model import main
+import product_tags_pipeline  # noqa: F401  It finds the runtime.
+
+# isort: split
+from rowpact_runtime.beam.google_access import signed_in
+from rowpact_runtime.beam.save_model import main
 
 PATHS = ["gs://my-bucket/models/gemma2_instruct_2b_en.keras"]
 

@@ -2,9 +2,14 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b3ba6e2b3ebb", .]
+    env: [DOCKER_BUILDKIT=1]  # Only BuildKit reads Dockerfile.dockerignore.
+    args:
+      - build
+      - --file=product_tags/vllm/Dockerfile
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2d1508c51a8f"
+      - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b3ba6e2b3ebb"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2d1508c51a8f"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,15 +5,16 @@
 set -eu
 cd "$(dirname "$0")"
 
-if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b3ba6e2b3ebb \
+if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2d1508c51a8f \
   --project=my-project >/dev/null 2>&1; then
-  gcloud builds submit . \
+  gcloud builds submit ../.. \
     --config=cloudbuild.yaml \
+    --ignore-file=product_tags/vllm/.gcloudignore \
     --project=my-project
 fi
 
 gcloud dataflow flex-template build gs://my-bucket/dataflow/templates/product-tags-vllm.json \
-  --image=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b3ba6e2b3ebb \
+  --image=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2d1508c51a8f \
   --sdk-language=PYTHON \
   --metadata-file=metadata.json \
   --project=my-project

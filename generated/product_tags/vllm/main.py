@@ -2,8 +2,10 @@
 """Launch the job on Dataflow. It takes Beam's own flags; --help lists the others."""
 
 from product_tags_pipeline.pipeline import build
-from product_tags_pipeline.runtime.beam.dataflow import run_on_dataflow
-from product_tags_pipeline.runtime.beam.launch import launch
+
+# isort: split
+from rowpact_runtime.beam.dataflow import run_on_dataflow
+from rowpact_runtime.beam.launch import launch
 
 FLAGS = [
     "--runner=DataflowRunner",
@@ -11,7 +13,7 @@ FLAGS = [
     "--region=us-central1",
     "--job_name=product-tags-vllm",
     "--temp_location=gs://my-bucket/dataflow",
-    "--sdk_container_image=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b3ba6e2b3ebb",
+    "--sdk_container_image=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2d1508c51a8f",
     "--sdk_location=container",
     "--image_python=3.11",
     "--image_beam=2.79.0",

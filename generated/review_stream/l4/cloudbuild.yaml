@@ -2,9 +2,14 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    args: [build, --tag, "us-central1-docker.pkg.dev/my-project/ml/review-stream:e98bab859bdf", .]
+    env: [DOCKER_BUILDKIT=1]  # Only BuildKit reads Dockerfile.dockerignore.
+    args:
+      - build
+      - --file=review_stream/l4/Dockerfile
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:a29dcc4f83fc"
+      - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:e98bab859bdf"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:a29dcc4f83fc"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,15 +5,16 @@
 set -eu
 cd "$(dirname "$0")"
 
-if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-project/ml/review-stream:e98bab859bdf \
+if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-project/ml/review-stream:a29dcc4f83fc \
   --project=my-project >/dev/null 2>&1; then
-  gcloud builds submit . \
+  gcloud builds submit ../.. \
     --config=cloudbuild.yaml \
+    --ignore-file=review_stream/l4/.gcloudignore \
     --project=my-project
 fi
 
 gcloud dataflow flex-template build gs://my-bucket/dataflow/templates/review-stream-l4.json \
-  --image=us-central1-docker.pkg.dev/my-project/ml/review-stream:e98bab859bdf \
+  --image=us-central1-docker.pkg.dev/my-project/ml/review-stream:a29dcc4f83fc \
   --sdk-language=PYTHON \
   --metadata-file=metadata.json \
   --project=my-project

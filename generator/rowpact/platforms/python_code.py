@@ -4,7 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+from rowpact.platforms.runtime_files import PACKAGE
 
 WIDTH = 100
 INDENT = "    "
@@ -29,6 +31,14 @@ class Call:
     function: str
     arguments: tuple[Any, ...] = ()
     keywords: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Brackets(NamedTuple):
+    """A call or a collection. Each item comes with the text before it, such as `name=`."""
+
+    opening: str
+    items: list[tuple[str, Any]]
+    closing: str
 
 
 def python_literal(value: Any, taken: int = 0, indent: str = "") -> str:
@@ -57,15 +67,20 @@ def runtime_imports(*values: Any) -> list[str]:
         if isinstance(value, Call):
             names.setdefault(value.module, set()).add(value.function)
         if parts := _parts(value):
-            pending += [item for _, item in parts[1]]
-    return [
-        f"from .runtime.{module} import {', '.join(sorted(names[module], key=_import_order))}"
-        for module in sorted(names)
-    ]
+            pending += [item for _, item in parts.items]
+    return [import_line(f"{PACKAGE}.{module}", *names[module]) for module in sorted(names)]
+
+
+def import_line(module: str, *names: str) -> str:
+    ordered = sorted(names, key=_import_order)
+    line = f"from {module} import {', '.join(ordered)}"
+    if len(line) <= WIDTH:
+        return line
+    return f"from {module} import (\n" + "".join(f"{INDENT}{name},\n" for name in ordered) + ")"
 
 
 def _import_order(name: str) -> tuple[bool, str]:
-    return name[0].islower(), name.lower()
+    return name[:1].islower(), name.lower()
 
 
 def _as_call(value: Any) -> Any:
@@ -83,16 +98,16 @@ def _as_call(value: Any) -> Any:
     return Call(module, type(value).__name__, tuple(arguments), keywords)
 
 
-def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
+def _parts(value: Any) -> Brackets | None:
     value = _as_call(value)
     if isinstance(value, Call):
         named = [(f"{key}=", item) for key, item in value.keywords.items()]
-        return f"{value.function}(", [("", item) for item in value.arguments] + named, ")"
+        return Brackets(f"{value.function}(", [("", item) for item in value.arguments] + named, ")")
     if isinstance(value, Mapping):
-        return "{", [(f"{_scalar(key)}: ", item) for key, item in value.items()], "}"
+        return Brackets("{", [(f"{_scalar(key)}: ", item) for key, item in value.items()], "}")
     if isinstance(value, tuple | list):
         opening, closing = "()" if isinstance(value, tuple) else "[]"
-        return opening, [("", item) for item in value], closing
+        return Brackets(opening, [("", item) for item in value], closing)
     return None
 
 
@@ -102,9 +117,10 @@ def _one_line(value: Any, room: int) -> str | None:
             return None
         return line if _width(line := _scalar(value)) <= room else None
     line, items, closing = parts
-    closing = "," * (line == "(" and len(items) == 1) + closing
+    if line == "(" and len(items) == 1:
+        closing = ",)"
     for index, (key, item) in enumerate(items):
-        line += ", " * (index > 0) + key
+        line += f", {key}" if index else key
         if (text := _one_line(item, room - _width(line) - len(closing))) is None:
             return None
         line += text

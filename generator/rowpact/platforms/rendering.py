@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 import rowpact.templates
-from rowpact.platforms.python_code import python_literal
+from rowpact.platforms.python_code import import_line, python_literal
 
 TEMPLATES = Path(rowpact.templates.__file__).parent
 
@@ -20,8 +20,14 @@ def fill(template: str, **context: Any) -> str:
 
 def write_files(folder: Path, files: dict[str, str]) -> None:
     for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, "utf-8")
+        write_file(folder / name, text.encode())
+
+
+def write_file(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    if content.startswith(b"#!"):
+        path.chmod(0o755)
 
 
 def markdown_text(text: str) -> str:
@@ -40,4 +46,5 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
     )
     environment.filters.update(python=python_literal, shell=shlex.quote, markdown=markdown_text)
+    environment.globals.update(import_line=import_line)
     return environment

@@ -1,36 +1,60 @@
-"""Find the runtime modules that generated code imports."""
+"""Find the runtime modules that generated code imports.
+
+Generated code knows `rowpact.runtime` as the package `rowpact_runtime`. A project has one copy, in
+generated/_runtime/. A standalone target has its own, in its folder.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import rowpact.runtime
+from rowpact.job.job import Job
 
-RUNTIME = Path(rowpact.runtime.__file__).parent
-ENTRY_IMPORT = re.compile(r"^from [\w.]*\.runtime\.([\w.]+) import", re.MULTILINE)
+PACKAGE = "rowpact_runtime"
+SHARED_FOLDER = "_runtime"  # No spec's name starts with an underscore.
+SOURCES = Path(rowpact.runtime.__file__).parent
+ENTRY_IMPORT = re.compile(rf"^ *from {PACKAGE}\.([\w.]+) import", re.MULTILINE)
 RELATIVE_IMPORT = re.compile(r"^ *from (\.+)([\w.]+) import", re.MULTILINE)
 
 
-def runtime_files(sources: Iterable[str]) -> dict[str, str]:
-    """Every runtime file that these sources need, by its path within the runtime package."""
-    pending = [module for source in sources for module in ENTRY_IMPORT.findall(source)]
-    files: dict[str, str] = {}
+class Module(NamedTuple):
+    path: str
+    text: str
+    imports: list[str]
+
+
+def runtime_folder(job: Job) -> str:
+    """The folder that holds the runtime's package, from the target's folder."""
+    return "." if job.standalone else f"../../{SHARED_FOLDER}"
+
+
+def runtime_files(files: Mapping[str, str]) -> dict[str, str]:
+    """What the Python files among these need, by paths such as `rowpact_runtime/core/rows.py`."""
+    pending = {
+        name
+        for path, text in files.items()
+        if path.endswith(".py")
+        for name in ENTRY_IMPORT.findall(text)
+    }
+    needed: dict[str, str] = {}
     while pending:
-        path, text, imported = _module(pending.pop())
-        if path not in files:
-            files[path] = text
-            pending += imported
-    return dict(sorted(files.items()))
+        module = _module(pending.pop())
+        if module.path not in needed:
+            needed[module.path] = module.text
+            pending.update(module.imports)
+    return dict(sorted(needed.items()))
 
 
 @cache
-def _module(name: str) -> tuple[str, str, list[str]]:
+def _module(name: str) -> Module:
     parts = name.split(".")
     path = "/".join(parts) + ".py"
-    text = (RUNTIME / path).read_text("utf-8")
+    text = (SOURCES / path).read_text("utf-8")
     packages = [".".join([*parts[:depth], "__init__"]) for depth in range(len(parts))]
     imported = [
         ".".join([*parts[: -len(dots)], module]) for dots, module in RELATIVE_IMPORT.findall(text)
     ]
-    return path, text, packages + imported
+    return Module(f"{PACKAGE}/{path}", text, packages + imported)

@@ -2,22 +2,21 @@
 """The contract, the prompts and the flow."""
 
 import apache_beam as beam
-
-from .runtime.beam.ask import Ask
-from .runtime.beam.batch import Batch, Run
-from .runtime.beam.flags import Flags
-from .runtime.beam.folder import Folder
-from .runtime.beam.ledger import FileLedger
-from .runtime.beam.publish import Publish
-from .runtime.beam.read_inline import ReadInline
-from .runtime.cloud.gpus import OnGpus
-from .runtime.cloud.stored_model import StoredKerasModel
-from .runtime.core.columns import Column
-from .runtime.core.engine import Parameters
-from .runtime.core.prompts import Slot
-from .runtime.core.steps import Step
-from .runtime.io.inline import InlineSource
-from .runtime.io.jsonl_format import Jsonl
+from rowpact_runtime.beam.ask import Ask
+from rowpact_runtime.beam.batch import Batch, Run
+from rowpact_runtime.beam.flags import Flags
+from rowpact_runtime.beam.folder import Folder
+from rowpact_runtime.beam.ledger import FileLedger
+from rowpact_runtime.beam.publish import Publish
+from rowpact_runtime.beam.read_inline import ReadInline
+from rowpact_runtime.cloud.gpus import OnGpus
+from rowpact_runtime.cloud.stored_model import StoredKerasModel
+from rowpact_runtime.core.columns import Column
+from rowpact_runtime.core.engine import Parameters
+from rowpact_runtime.core.prompts import Slot
+from rowpact_runtime.core.steps import Step
+from rowpact_runtime.io.inline import InlineSource
+from rowpact_runtime.io.jsonl_format import Jsonl
 
 INPUT = (Column("prompt", "string"),)
 

@@ -2,20 +2,19 @@
 """The contract, the prompts and the flow."""
 
 import apache_beam as beam
-
-from .runtime.beam.ask import Ask
-from .runtime.beam.batch import Batch, Run
-from .runtime.beam.bigquery.ledger import TableLedger
-from .runtime.beam.bigquery.source import ReadTable, TableSource
-from .runtime.beam.bigquery.table import FitTable, Table
-from .runtime.beam.flags import Flags
-from .runtime.beam.identify import Identify
-from .runtime.beam.publish import Publish
-from .runtime.core.columns import Column
-from .runtime.core.engine import Parameters
-from .runtime.core.prompts import Slot
-from .runtime.core.steps import Step
-from .runtime.engines.vllm.model import VllmModel
+from rowpact_runtime.beam.ask import Ask
+from rowpact_runtime.beam.batch import Batch, Run
+from rowpact_runtime.beam.bigquery.ledger import TableLedger
+from rowpact_runtime.beam.bigquery.source import ReadTable, TableSource
+from rowpact_runtime.beam.bigquery.table import FitTable, Table
+from rowpact_runtime.beam.flags import Flags
+from rowpact_runtime.beam.identify import Identify
+from rowpact_runtime.beam.publish import Publish
+from rowpact_runtime.core.columns import Column
+from rowpact_runtime.core.engine import Parameters
+from rowpact_runtime.core.prompts import Slot
+from rowpact_runtime.core.steps import Step
+from rowpact_runtime.engines.vllm.model import VllmModel
 
 INPUT = (
     Column("sku", "string", key=True),

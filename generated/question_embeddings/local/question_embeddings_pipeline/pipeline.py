@@ -2,21 +2,20 @@
 """The contract, the prompts and the flow."""
 
 import apache_beam as beam
-
-from .runtime.beam.ask import Ask
-from .runtime.beam.batch import Batch, Run
-from .runtime.beam.flags import Flags
-from .runtime.beam.folder import Folder
-from .runtime.beam.ledger import FileLedger
-from .runtime.beam.publish import Publish
-from .runtime.beam.read import ReadFiles
-from .runtime.core.columns import Column
-from .runtime.core.prompts import Slot
-from .runtime.core.steps import Step
-from .runtime.engines.keras.model import KerasModel
-from .runtime.io.jsonl_format import Jsonl
-from .runtime.io.lines import TextSource
-from .runtime.io.parquet_format import Parquet
+from rowpact_runtime.beam.ask import Ask
+from rowpact_runtime.beam.batch import Batch, Run
+from rowpact_runtime.beam.flags import Flags
+from rowpact_runtime.beam.folder import Folder
+from rowpact_runtime.beam.ledger import FileLedger
+from rowpact_runtime.beam.publish import Publish
+from rowpact_runtime.beam.read import ReadFiles
+from rowpact_runtime.core.columns import Column
+from rowpact_runtime.core.prompts import Slot
+from rowpact_runtime.core.steps import Step
+from rowpact_runtime.engines.keras.model import KerasModel
+from rowpact_runtime.io.jsonl_format import Jsonl
+from rowpact_runtime.io.lines import TextSource
+from rowpact_runtime.io.parquet_format import Parquet
 
 INPUT = (Column("text", "string"),)
 

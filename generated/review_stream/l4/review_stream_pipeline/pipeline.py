@@ -2,19 +2,18 @@
 """The contract, the prompts and the flow."""
 
 import apache_beam as beam
-
-from .runtime.beam.bigquery.outlet import TableOutlet
-from .runtime.beam.flags import Flags
-from .runtime.beam.streaming.ask import AskStream
-from .runtime.beam.streaming.deliver import Deliver
-from .runtime.beam.streaming.read import ReadMessages, Subscription
-from .runtime.beam.streaming.stream import Stream
-from .runtime.cloud.gpus import OnGpus
-from .runtime.cloud.stored_model import StoredKerasModel
-from .runtime.core.columns import Column
-from .runtime.core.engine import Parameters
-from .runtime.core.prompts import Slot
-from .runtime.core.steps import Step
+from rowpact_runtime.beam.bigquery.outlet import TableOutlet
+from rowpact_runtime.beam.flags import Flags
+from rowpact_runtime.beam.streaming.ask import AskStream
+from rowpact_runtime.beam.streaming.deliver import Deliver
+from rowpact_runtime.beam.streaming.read import ReadMessages, Subscription
+from rowpact_runtime.beam.streaming.stream import Stream
+from rowpact_runtime.cloud.gpus import OnGpus
+from rowpact_runtime.cloud.stored_model import StoredKerasModel
+from rowpact_runtime.core.columns import Column
+from rowpact_runtime.core.engine import Parameters
+from rowpact_runtime.core.prompts import Slot
+from rowpact_runtime.core.steps import Step
 
 INPUT = (
     Column("id", "string", key=True),

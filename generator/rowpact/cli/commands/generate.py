@@ -14,18 +14,19 @@ from rowpact.cli.options import echo_json, json_option, specs_argument
 def command(specs: tuple[Path, ...], check: bool, as_json: bool) -> None:
     """Write each target's code to generated/<name>/<target>/.
 
+    The modules that the targets share go to generated/_runtime/. When those
+    change, every spec that uses them is generated again.
+
     \b
     rowpact generate
     rowpact generate specs/reviews.yaml --check
     """
-    from rowpact.cli.generated import apply, pending_changes
+    from rowpact.cli.generated import generate, pending_changes
     from rowpact.cli.project import load_jobs
 
     jobs = load_jobs(specs)
-    changes = pending_changes(jobs, whole_project=not specs)
+    changes = (pending_changes if check else generate)(jobs, whole_project=not specs)
     listed = {os.path.relpath(c.path): c.kind for c in changes} if check or as_json else {}
-    if not check:
-        apply(changes)
     if as_json:
         echo_json({"targets": [os.path.relpath(job.folder) for job in jobs], "changes": listed})
     elif check and changes:

@@ -36,7 +36,7 @@ def command(
     """
     from dataclasses import asdict
 
-    from rowpact.cli.generated import apply, pending_changes
+    from rowpact.cli.generated import generate
     from rowpact.cli.project import load_job
     from rowpact.platforms.base import RunOptions
     from rowpact.platforms.registry import capabilities_of, platform_of
@@ -51,7 +51,7 @@ def command(
             raise WrongCall(f"--{name.replace('_', '-')} does not apply to `{job.target_name}`")
     if flags and ("beam_flags" not in honoured or not flags[0].startswith("--")):
         raise WrongCall(f"unexpected argument `{flags[0]}`")
-    apply(pending_changes(jobs))
+    generate(jobs)
     result = platform_of(job).run(job, RunOptions(verbose=verbose, beam_flags=flags, **options))
     if as_json and isinstance(result, Summary):
         echo_json({"rows_in": result.rows_in, **asdict(result)})

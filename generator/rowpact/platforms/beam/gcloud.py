@@ -1,16 +1,31 @@
-"""The gcloud commands that build a Dataflow target's image and launch its Flex Template.
+"""Where a target's image is built from, and the gcloud commands that build and launch it."""
 
-They run in the target's folder.
-"""
+from typing import NamedTuple
 
 from rowpact.job.job import Job
 from rowpact.platforms.beam.flags import job_name
 from rowpact.platforms.beam.spec.dataflow import Dataflow
 from rowpact.platforms.beam.spec.target import BeamTarget
+from rowpact.platforms.runtime_files import SHARED_FOLDER
+
+
+class BuildPaths(NamedTuple):
+    context: str  # The folder that Docker is given, from the target's folder.
+    target: str = ""  # What the target's files start with, within the context.
+    runtime: str = ""  # The same for the runtime's package.
+    folders: tuple[str, ...] = ()  # The folders on the way to those two.
+
+
+def build_paths(job: Job[BeamTarget]) -> BuildPaths:
+    if job.standalone:
+        return BuildPaths(".")
+    target, runtime = f"{job.name}/{job.target_name}/", f"{SHARED_FOLDER}/"
+    return BuildPaths("../..", target, runtime, (runtime, f"{job.name}/", target))
 
 
 def commands(job: Job[BeamTarget], dataflow: Dataflow, image: str) -> dict[str, list[str]]:
-    name = job_name(job, dataflow)
+    """They run in the target's folder."""
+    name, build = job_name(job, dataflow), build_paths(job)
     project = f"--project={dataflow.project}"
     template = f"{dataflow.temp_location}/templates/{name}.json"
     # The launcher's own machine needs these too. Everything else is in main.py.
@@ -21,7 +36,13 @@ def commands(job: Job[BeamTarget], dataflow: Dataflow, image: str) -> dict[str, 
     }
     arguments = {
         "find_image": ["artifacts docker images describe", image, project],
-        "build_image": ["builds submit", ".", "--config=cloudbuild.yaml", project],
+        "build_image": [
+            "builds submit",
+            build.context,
+            "--config=cloudbuild.yaml",
+            f"--ignore-file={build.target}.gcloudignore",  # gcloud looks for it in the context.
+            project,
+        ],
         "build_template": [
             "dataflow flex-template build",
             template,
@@ -41,7 +62,7 @@ def commands(job: Job[BeamTarget], dataflow: Dataflow, image: str) -> dict[str, 
             # The launch has a time limit, which includes pulling the image.
             "--launcher-machine-type=n1-standard-8",
             *(f"--{flag}={value}" for flag, value in launcher.items() if value),
-            *["--disable-public-ips"] * (not dataflow.public_ips),
+            *([] if dataflow.public_ips else ["--disable-public-ips"]),
         ],
     }
     return {key: ["gcloud", *words.split(), *rest] for key, (words, *rest) in arguments.items()}

@@ -7,7 +7,7 @@ from typing import Any
 from rowpact.job.job import Job
 from rowpact.platforms.beam import versions
 from rowpact.platforms.beam.flags import dataflow_flags, job_name
-from rowpact.platforms.beam.gcloud import commands
+from rowpact.platforms.beam.gcloud import build_paths, commands
 from rowpact.platforms.beam.models import engines, step_models
 from rowpact.platforms.beam.needs import needs, services, uses_google_cloud
 from rowpact.platforms.beam.places import places
@@ -18,7 +18,7 @@ from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.platforms.beam.wiring import wire
 from rowpact.platforms.python_code import Call, runtime_imports
 from rowpact.platforms.rendering import fill
-from rowpact.platforms.runtime_files import runtime_files
+from rowpact.platforms.runtime_files import runtime_files, runtime_folder
 from rowpact.runtime.core.identity import digest
 
 DATAFLOW_FILES = (".gcloudignore", "cloudbuild.yaml", "launch.sh")
@@ -51,6 +51,8 @@ def render(job: Job[BeamTarget]) -> dict[str, str]:
         files |= {
             name: fill(f"beam/{name.lstrip('.')}.jinja", **context) for name in DATAFLOW_FILES
         }
+    if context["model_files"]:
+        files["save_model.py"] = fill("beam/save_model.py.jinja", **context)
     readme = "beam/README.dataflow.md.jinja" if dataflow else "beam/README.md.jinja"
     return {"README.md": fill(readme, **context), **files}
 
@@ -61,11 +63,15 @@ def image_for(job: Job[BeamTarget], dataflow: Dataflow) -> str:
 
 def requirements(job: Job[BeamTarget]) -> list[str]:
     used, dataflow = engines(job), job.target.dataflow
-    on_cloud = uses_google_cloud(job) or "vllm" in used
-    lines = [f"apache-beam{'[gcp]' * on_cloud}=={versions.BEAM}"]
+    extra = "[gcp]" if uses_google_cloud(job) or "vllm" in used else ""
+    lines = [f"apache-beam{extra}=={versions.BEAM}"]
     if "keras" in used:
-        lines += [*versions.KERAS, *[versions.CUDA] * bool(dataflow and dataflow.gpu)]
-    return list(dict.fromkeys(lines + [*versions.VLLM] * ("vllm" in used)))
+        lines += versions.KERAS
+        if dataflow and dataflow.gpu:
+            lines.append(versions.CUDA)
+    if "vllm" in used:
+        lines += versions.VLLM
+    return list(dict.fromkeys(lines))
 
 
 def _context(job: Job[BeamTarget]) -> dict[str, Any]:
@@ -73,6 +79,8 @@ def _context(job: Job[BeamTarget]) -> dict[str, Any]:
         "job": job,
         "dataflow": job.target.dataflow,
         "package": package_name(job),
+        "runtime_folder": runtime_folder(job),
+        "build": build_paths(job),
         "places": places(job),
         "engines": engines(job),
         "versions": versions,
@@ -85,26 +93,25 @@ def _context(job: Job[BeamTarget]) -> dict[str, Any]:
 
 
 def _image_files(job: Job[BeamTarget], context: dict[str, Any], image: str) -> dict[str, str]:
-    package, wiring = package_name(job), wire(job)
+    """The target's own files that make its image."""
+    package, wiring, build = package_name(job), wire(job), build_paths(job)
     imports = runtime_imports(
         wiring.constants, wiring.run, wiring.transforms, Call("beam.flags", "Flags")
     )
-    code = {
+    copied = {
+        "requirements.txt": "\n".join([f"# {job.notice}", *requirements(job), ""]),
         "main.py": _main(job, context, image),
-        f"{package}/__init__.py": f"# {job.notice}\n",
+        f"{package}/__init__.py": fill("beam/__init__.py.jinja", **context),
         f"{package}/pipeline.py": fill(
             "beam/pipeline.py.jinja", job=job, wiring=wiring, imports=imports
         ),
     }
-    if context["model_files"]:
-        code["save_model.py"] = fill("beam/save_model.py.jinja", **context)
-    runtime = runtime_files(code.values())
+    paths = [build.target + name for name in copied]
+    paths += [build.runtime + name for name in runtime_files(copied)]
     return {
-        ".dockerignore": fill("beam/dockerignore.jinja", **context),
         "Dockerfile": fill("beam/Dockerfile.jinja", **context),
-        "requirements.txt": "\n".join([f"# {job.notice}", *requirements(job), ""]),
-        **code,
-        **{f"{package}/runtime/{path}": text for path, text in runtime.items()},
+        "Dockerfile.dockerignore": fill("beam/dockerignore.jinja", image_paths=paths, **context),
+        **copied,
     }
 
 
@@ -116,7 +123,8 @@ def _main(job: Job[BeamTarget], context: dict[str, Any], image: str) -> str:
 
 def _tagged(dataflow: Dataflow, files: dict[str, str]) -> str:
     """The tag is a hash of what goes into the image, so workers never run other code."""
-    return f"{dataflow.image}:{digest(''.join(f'{n}{t}' for n, t in files.items()))[:12]}"
+    content = "".join(name + text for name, text in (files | runtime_files(files)).items())
+    return f"{dataflow.image}:{digest(content)[:12]}"
 
 
 def _likely_preset(path: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-TARGETS = sorted({folder.name for folder in ROOT.glob("generated/*/*") if folder.is_dir()})
+TARGETS = sorted({folder.name for folder in ROOT.glob("generated/[a-z]*/*") if folder.is_dir()})
 
 
 def rowpact(*arguments):

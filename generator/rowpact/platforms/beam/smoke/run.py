@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from rowpact.platforms.beam.smoke.process import STDOUT, driver
 from rowpact.platforms.beam.spec.cloud import PubSubSource
 from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.platforms.rendering import write_files
+from rowpact.platforms.runtime_files import runtime_files
 from rowpact.platforms.samples import SMOKE_ROWS, made_rows
 from rowpact.runtime.core.columns import Values
 from rowpact.runtime.core.engine import RunStopped
@@ -22,7 +24,8 @@ from rowpact.runtime.core.engine import RunStopped
 def smoke(job: Job[BeamTarget], verbose: bool = False) -> Outcome:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        write_files(folder, render(job))
+        files = render(replace(job, standalone=True))
+        write_files(folder, files | runtime_files(files))
         if isinstance(job.target.source, PubSubSource):
             from rowpact.platforms.beam.smoke.stream import smoke_stream
 

@@ -1,1 +1,0 @@
-"""Run KerasHub models in this process, on JAX."""

@@ -1,1 +1,0 @@
-"""The packed network on a CPU, as loops that Numba compiles."""

@@ -1,1 +1,0 @@
-"""The packed network on an accelerator, as functions that XLA compiles."""

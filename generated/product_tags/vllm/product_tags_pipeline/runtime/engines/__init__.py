@@ -1,1 +1,0 @@
-"""Model engines. None of them imports Beam."""

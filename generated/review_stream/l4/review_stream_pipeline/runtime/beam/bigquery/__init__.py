@@ -1,1 +1,0 @@
-"""BigQuery tables as sources, sinks and ledgers."""

@@ -1,1 +1,0 @@
-"""Models and secrets in Google Cloud, and a worker's GPUs."""
