@@ -84,6 +84,8 @@ PROMPTS = Table(
 TYPED = {
     "order": {"type": "integer", "minimum": -5},
     "price": "number",
+    "cost": {"type": "decimal", "precision": 38, "scale": 8, "minimum": -0.1},
+    "costs": {"type": "array", "items": {"type": "decimal", "precision": 4, "scale": 2}},
     "flag": "boolean",
     "day": "date",
     "at": "timestamp",
@@ -131,6 +133,13 @@ TEXT_FORMS = Table(
         typed("price", 0.0001, "0.0001"),
         typed("price", 12345678.9, "12345678.9"),
         typed("price", 1e21, "1" + "0" * 21),
+        typed("cost", "12.5", "12.50000000"),
+        typed("cost", "0", "0.00000000"),
+        typed("cost", "0.00000001", "0.00000001"),
+        typed("cost", "-0.1", "-0.10000000"),
+        typed("cost", "9" * 30 + ".99999999", "9" * 30 + ".99999999"),
+        typed("cost", "-0.10000001", BAD),
+        typed("costs", ["1.5", "-99.99"], '["1.50","-99.99"]'),
         typed("flag", False, "false"),
         typed("day", "2026-03-04", "2026-03-04"),
         typed("at", "2026-03-04T09:30:00Z", "2026-03-04T09:30:00Z"),
@@ -263,6 +272,14 @@ SCALARS = answers(
         *(field("s", s) for s in ("5", "true", '{"a": 1}', '["a"]', '"raw\nline"', '"\\ud800"')),
         *(field("x", x, float(x)) for x in ("2", "0.1", "-0.5", "1e2", "1.5E-9", "1" + "0" * 25)),
         *(field("x", x) for x in ('"1.5"', "true", "-0.6", "1e999", "Infinity", '"NaN"', "[1]")),
+        *(
+            field("x", x, float(x))
+            for x in ("0.30000000000000004", "9007199254740992", "0.50000000000000000000")
+        ),
+        *(
+            field("x", x)
+            for x in ("9007199254740993", 2**60, "0." + "3" * 20, "1e-999", "1e" + "9" * 25)
+        ),
         field("b", "false", False),
         *(field("b", b) for b in ('"true"', "1", "True")),
         field("d", '"2024-02-29"', "2024-02-29"),
@@ -270,11 +287,44 @@ SCALARS = answers(
         *(field("d", d) for d in ('"0000-01-01"', '"2026-01-02T00:00:00Z"', "20260102")),
         field("t", '"2026-01-31T09:30:00+02:00"', "2026-01-31T07:30:00Z"),
         field("t", '"2026-01-31 09:30:00.25"', "2026-01-31T09:30:00.250000Z"),
+        field("t", '"2026-01-31T09:30:00.123456999Z"', "2026-01-31T09:30:00.123456Z"),
+        field("t", '"1969-12-31T23:59:59.9999999Z"', "1969-12-31T23:59:59.999999Z"),
+        *(field("t", t) for t in ("1701011230", '"1701011230000"', '"2026-03-04 10.30"')),
+        field("t", '"2026-01-31T09:30:00+02:75"'),
         *(field("t", f'"2026-01-31{t}"') for t in ("", "T09:30Z", "T24:00:00Z", "T09:30:60Z")),
         field("e", "2", 2),
         *(field("e", e) for e in ("3", '"1"')),
         *(field("p", json.dumps(p), p) for p in ("a😀", "x_9")),
         *(field("p", json.dumps(p)) for p in ("a\n", "ab\n", "abcd", "ééé", "")),
+    ],
+)
+
+
+def money(text, value=BAD):
+    return f'{{"cost": {text}}}', value and {"cost": value, "big": None}
+
+
+def big(text, value=BAD):
+    return f'{{"cost": 1, "big": {text}}}', value and {"cost": "1.00", "big": value}
+
+
+DECIMALS = answers(
+    "decimals",
+    {
+        "cost": {"type": "decimal", "precision": 5, "scale": 2, "minimum": -0.1},
+        "big": {"type": "decimal", "precision": 38, "scale": 0, "nullable": True},
+    },
+    [
+        *(money(m, "12.50") for m in ('"12.50"', '"12.5"', '"012.500"', "12.5", "1.25e1")),
+        *(money(m, "0.00") for m in ("0", '"-0.00"', "-0.0")),
+        money('"999.99"', "999.99"),
+        money("-0.1", "-0.10"),
+        *(money(m) for m in ('"12.505"', "12.505", "12.50000000000000000001", "1000", '"-0.11"')),
+        *(money(m) for m in ('"$12"', '"1,234"', '"1e1"', '".5"', '" 1"', '""', '"NaN"')),
+        *(money(m) for m in ("true", "null", "[1]", "1e999", "1e-999")),
+        big("1344800117571260417", "1344800117571260417"),
+        big(f'"-{"9" * 38}"', "-" + "9" * 38),
+        *(big(b) for b in ("1" + "0" * 38, "0.5", "9" * 38 + ".5")),
     ],
 )
 
@@ -375,6 +425,7 @@ TABLES = [
     LABELS,
     TEXT,
     SCALARS,
+    DECIMALS,
     NESTED,
     VECTORS,
     THINKING_TEXT,

@@ -19,6 +19,8 @@ SCALARS = [
     Column("x", "string", enum=("a", "b"), nullable=True),
     Column("x", "integer", minimum=1, maximum=5),
     Column("x", "number", maximum=-0.5, nullable=True),
+    Column("x", "decimal", precision=38, scale=2, maximum=-0.105),
+    Column("x", "decimal", precision=1, scale=1),
     Column("x", "boolean"),
     Column("x", "date"),
     Column("x", "timestamp"),

@@ -37,7 +37,7 @@ CASES = [
     ("text: string", "text: ¦", "`text` must be a mapping"),
     ("text: string", "text: string\n  ¦Text: string", "differ only in case"),
     ("text: string", "text: string\n  ¦my column: string", "not a valid name"),
-    ("text: string", "text: {type: string, ¦minimum: 1}", "for integer and number columns"),
+    ("text: string", "text: {type: string, ¦minimum: 1}", "only for: integer, number, decimal"),
     ("text: string", "text: ¦array", "needs `items`"),
     ("text: string", "text: {type: integer, minimum: ¦5, maximum: 1}", "above `maximum`"),
     ("text: string", "text: {type: string, pattern: ¦'(?i)a'}", "differ between platforms"),

@@ -6,10 +6,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:9c3c4347b56f"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:dd842266bfc1"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:9c3c4347b56f"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:dd842266bfc1"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -6,10 +6,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:2ec1c83b3000"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:e7aafbe4379f"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:2ec1c83b3000"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:e7aafbe4379f"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -6,10 +6,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2d1508c51a8f"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:6d8a3e660fff"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2d1508c51a8f"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:6d8a3e660fff"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -6,10 +6,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:a29dcc4f83fc"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:36a66b7a64f6"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:a29dcc4f83fc"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:36a66b7a64f6"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -46,7 +46,8 @@ def _fields(fields: Mapping[str, ColumnSpec], indent: str = "") -> Iterator[str]
         while chain[-1].items:
             chain.append(chain[-1].items)
         described = " ".join(filter(None, (link.description for link in chain)))
-        yield f"{indent}- {name} ({_kind(column)})" + (described and f": {described}")
+        line = f"{indent}- {name} ({_kind(column)})"
+        yield f"{line}: {described}" if described else line
         for value, meaning in (chain[-1].enum or {}).items():
             if meaning:
                 yield f"{indent}  - {_literal(chain[-1], value)} means: {meaning}"
@@ -55,11 +56,15 @@ def _fields(fields: Mapping[str, ColumnSpec], indent: str = "") -> Iterator[str]
 
 def _kind(column: ColumnSpec) -> str:
     kind = TYPE_WORDS.get(column.type, column.type)
-    if column.enum:
+    if column.type == "decimal":
+        example = f"{1234:.{column.scale}f}"
+        kind = f'decimal in quotes like "{example}"'
+    elif column.enum:
         kind = "one of " + ", ".join(_literal(column, value) for value in column.enum)
     elif column.items:
         kind = f"array of [{_kind(column.items)}]"
-    return ", ".join([kind, *_limits(column), *["or null"] * column.nullable])
+    described = ", ".join([kind, *_limits(column)])
+    return f"{described}, or null" if column.nullable else described
 
 
 def _literal(column: ColumnSpec, value: str) -> str:

@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Mapping
 from datetime import date, timedelta
+from decimal import Decimal
+from fractions import Fraction
 from random import Random
 from typing import Any
 
@@ -36,6 +38,8 @@ def sample(schema: Mapping[str, Any], number: int) -> Any:
         return [sample(schema["items"], number + index) for index in range(length)]
     if kind == "boolean":
         return number % 2 == 0
+    if "scale" in schema:
+        return _decimal(schema, number)
     return _string(schema, number) if kind == "string" else _number(schema, number)
 
 
@@ -45,6 +49,19 @@ def _number(schema: Mapping[str, Any], number: int) -> float:
     if schema["type"] == "number":
         return min(high, max(low, low + (high - low) * (number % 16) / 16))
     return math.ceil(low) + number % max(1, math.floor(high) - math.ceil(low) + 1)
+
+
+def _decimal(schema: Mapping[str, Any], number: int) -> str:
+    """Counts in units of the last digit, from the allowed value that is nearest to zero."""
+    scale, most = schema["scale"], 10 ** schema["precision"] - 1
+    low, high = -most, most
+    if "minimum" in schema:
+        low = max(low, math.ceil(Fraction(str(schema["minimum"])) * 10**scale))
+    if "maximum" in schema:
+        high = min(high, math.floor(Fraction(str(schema["maximum"])) * 10**scale))
+    count = max(1, high - low + 1)
+    units = low + (min(max(low, 0), high) - low + number) % count
+    return f"{Decimal(f'{units}e-{scale}'):f}"
 
 
 def _string(schema: Mapping[str, Any], number: int) -> str:

@@ -1,11 +1,12 @@
 """Columns as a spec declares them."""
 
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from rowpact.runtime.core.columns import Column, Type, fold_enum
+from rowpact.runtime.core.columns import MOST_DIGITS, Column, Type, fold_enum
 from rowpact.runtime.core.contract import INTEGER_RANGE
 from rowpact.spec.base import Count, Name, SpecModel, invalid
 from rowpact.spec.patterns import portable_pattern
@@ -13,13 +14,15 @@ from rowpact.spec.problems import KeyPath, Problem
 
 APPLIES_TO = {
     "enum": ("string", "integer"),
-    "minimum": ("integer", "number"),
-    "maximum": ("integer", "number"),
+    "minimum": ("integer", "number", "decimal"),
+    "maximum": ("integer", "number", "decimal"),
     "max_length": ("string", "array"),
     "pattern": ("string",),
     "items": ("array",),
     "fields": ("object",),
     "dimensions": ("vector",),
+    "precision": ("decimal",),
+    "scale": ("decimal",),
 }
 NEEDS = {"array": "items", "object": "fields", "vector": "dimensions"}
 
@@ -56,6 +59,13 @@ def _number(text: Any) -> Any:
     raise invalid(f"`{text}` is not a finite number")
 
 
+def _is_rounded(bound: str) -> bool:
+    try:
+        return Decimal(bound) != Decimal(str(_number(bound)))
+    except (ArithmeticError, ValueError):  # It is no number, which has its own error.
+        return False
+
+
 Bound = Annotated[int | float, BeforeValidator(_number)]
 
 
@@ -75,11 +85,24 @@ class ColumnSpec(SpecModel):
     items: "ColumnSpec | None" = Field(None, description="The type of an array's items.")
     fields: "Columns | None" = Field(None, description="An object's fields, by name.")
     dimensions: Count | None = Field(None, description="The length of a vector.")
+    precision: int | None = Field(
+        None, ge=1, le=MOST_DIGITS, description="All the digits of a decimal."
+    )
+    scale: int | None = Field(None, ge=0, le=MOST_DIGITS, description="Its digits after the point.")
 
     @model_validator(mode="before")
     @classmethod
     def _expand_short_form(cls, data: Any) -> Any:
         return {"type": data} if isinstance(data, str) else data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_rounded_bounds(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("type") == "decimal":
+            for key in ("minimum", "maximum"):
+                if _is_rounded(str(data.get(key))):
+                    raise invalid(f"write `{key}` as a whole number, or in 15 digits", key)
+        return data
 
     def column(self, name: str) -> Column:
         return Column(
@@ -97,6 +120,8 @@ class ColumnSpec(SpecModel):
             items=self.items.column("") if self.items else None,
             fields=to_columns(self.fields or {}),
             dimensions=self.dimensions,
+            precision=self.precision or 0,
+            scale=self.scale or 0,
         )
 
 
@@ -121,10 +146,16 @@ def check_columns(
 def _check_column(spec: ColumnSpec, path: KeyPath, is_input: bool = False) -> Iterator[Problem]:
     for key, types in APPLIES_TO.items():
         if getattr(spec, key) is not None and spec.type not in types:
-            message = f"`{key}` is for {' and '.join(types)} columns, not {spec.type}"
+            message = f"`{key}` is not for {spec.type} columns, only for: {', '.join(types)}"
             yield Problem((*path, key), message, at_key=True)
     if (needed := NEEDS.get(spec.type)) and getattr(spec, needed) is None:
         yield Problem(path, f"a column of type {spec.type} needs `{needed}`")
+    if spec.type == "decimal":
+        if spec.precision is None or spec.scale is None:
+            example = "{type: decimal, precision: 12, scale: 2}"
+            yield Problem(path, f"a decimal needs `precision` and `scale`, as in {example}")
+        elif spec.scale > spec.precision:
+            yield Problem((*path, "scale"), "`scale` is above `precision`, which counts all digits")
     for key in ("key", "sensitive"):
         if getattr(spec, key) and not is_input:
             yield Problem((*path, key), f"only a column of `input` can have `{key}`", at_key=True)

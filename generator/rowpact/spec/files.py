@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
+from rowpact.runtime.core.spellings import EPOCH_UNITS
 from rowpact.spec.base import Line, SpecModel, Texts, invalid
 
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t"}
@@ -40,12 +41,20 @@ def _delimiter(text: str) -> str:
     return text
 
 
+def _timestamp_format(text: str) -> str:
+    if "%" not in text and text not in EPOCH_UNITS:
+        raise invalid(f"write `{text}` with strptime codes, or use one of {', '.join(EPOCH_UNITS)}")
+    return text if text in EPOCH_UNITS else _time_format(text)
+
+
 def _time_format(text: str) -> str:
     codes = re.findall("%(.?)", text)
     if not {"Y", "y"} & set(codes) or not set(codes) <= set("aAbBdfHIjmMpSyYzZ%"):
         raise invalid(f"write `{text}` with strptime codes and a year, such as %d/%m/%Y")
     if len(set(codes)) < len(codes):
         raise invalid(f"`{text}` repeats a code; %m is the month and %M the minute")
+    if "I" in codes and "p" not in codes:
+        raise invalid(f"`{text}` cannot tell morning from evening: add %p, or use %H for %I")
     return text
 
 
@@ -53,6 +62,7 @@ Location = Annotated[Line, AfterValidator(_location)]
 Folder = Annotated[Location, AfterValidator(_folder)]
 Encoding = Annotated[Line, AfterValidator(_encoding)]
 TimeFormat = Annotated[Line, AfterValidator(_time_format)]
+TimestampFormat = Annotated[Line, AfterValidator(_timestamp_format)]
 
 
 class FileSource(SpecModel):
@@ -67,7 +77,11 @@ class RecordSource(SpecModel):
     )
     null_values: Texts = Field((), description="Text that stands for null.")
     date_format: TimeFormat | None = Field(None, description="How text spells dates: %d/%m/%Y.")
-    timestamp_format: TimeFormat | None = Field(None, description="How text spells timestamps.")
+    timestamp_format: TimestampFormat | None = Field(
+        None,
+        description="How text spells timestamps, or epoch_seconds, epoch_milliseconds, "
+        "epoch_microseconds or epoch_nanoseconds for a count from 1970.",
+    )
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark in text.")
 
 

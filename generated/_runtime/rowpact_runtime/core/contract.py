@@ -1,23 +1,38 @@
 """Check a value against its column."""
 
+import json
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, date, datetime
+from decimal import Decimal
 from typing import Any
 
-from .columns import Column, fold_enum
+from .columns import DECIMAL_PATTERN, Column, fold_enum
 
 INTEGER_RANGE = range(-(2**63), 2**63)
 FLOAT32_MAX = 3.4028234663852886e38
 DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 TIMESTAMP = re.compile(
-    DATE.pattern + r"[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]{1,6})?(Z|[+-][0-9]{2}:[0-9]{2})?"
+    DATE.pattern
+    + r"[T ]([01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2}(\.[0-9]{1,9})?(Z|[+-][0-9]{2}:[0-5][0-9])?"
 )
+DECIMAL = re.compile(DECIMAL_PATTERN)
 SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Digits(Decimal):
+    """A JSON number that has a point or an exponent, with every digit that was written."""
+
+    __slots__ = ()
+    __repr__ = Decimal.__str__
+
+
 JSON_TYPES: dict[str, tuple[type, ...]] = {
     "integer": (int,),
-    "number": (int, float),
+    "number": (int, float, Decimal, Digits),
+    "decimal": (str, int, Decimal, Digits),
     "boolean": (bool,),
     "array": (list,),
     "vector": (list,),
@@ -34,7 +49,8 @@ class Violation(Exception):
         self.problem, self.value, self.path = problem, value, ""
 
     def within(self, name: str) -> "Violation":
-        self.path = name + "." * bool(name and self.path and self.path[0] != "[") + self.path
+        needs_dot = name and self.path and not self.path.startswith("[")
+        self.path = f"{name}.{self.path}" if needs_dot else name + self.path
         return self
 
     def describe(self, *, show_value: bool = True) -> str:
@@ -67,6 +83,10 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+# Decoding raises ArithmeticError for an exponent of about twenty digits.
+EXACT_JSON = json.JSONDecoder(parse_float=Digits, object_pairs_hook=without_repeats)
+
+
 def timestamp_text(moment: datetime) -> str:
     """A time with no offset is in UTC."""
     return (moment.astimezone(UTC) if moment.tzinfo else moment).isoformat().split("+")[0] + "Z"
@@ -79,9 +99,9 @@ def _canonical(column: Column, value: Any, read: Reader | None) -> Any:
         case "integer" if not INTEGER_RANGE.start <= value < INTEGER_RANGE.stop:  # `in` is slow.
             raise Violation("does not fit in 64 bits")
         case "number":
-            if not abs(value) <= math.nextafter(math.inf, 0):
-                raise Violation("must be a finite number")
-            return float(value)
+            return _number(value)
+        case "decimal":
+            return _decimal(column, value)
         case "date" | "timestamp":
             return _moment(column, value)
         case "vector":
@@ -101,12 +121,39 @@ def _item(column: Column, index: int, value: Any, read: Reader | None) -> Any:
         raise violation.within(f"[{index}]") from None
 
 
+def _number(value: int | float | Decimal) -> float:
+    """A float holds a number exactly if it prints as that same number."""
+    try:
+        number = float(value)
+    except OverflowError:
+        number = math.inf
+    if not math.isfinite(number):
+        raise Violation("must be a finite number")
+    if type(value) is not float and Decimal(repr(number)) != value:
+        problem = "has more digits than a number holds: make it a decimal or a string"
+        raise Violation(problem, Digits(value))
+    return number
+
+
+def _decimal(column: Column, value: str | int | Decimal) -> str:
+    if isinstance(value, str) and not DECIMAL.fullmatch(value):
+        raise Violation("must be a decimal written like 1234.50", value)
+    number = Digits(value) or Digits(0)  # Zero has no sign.
+    whole_digits = column.precision - column.scale
+    if not number.is_finite() or (number and number.adjusted() >= whole_digits):
+        raise Violation(f"has more than {whole_digits} digits before the point", number)
+    text = f"{number:.{column.scale}f}"
+    if Decimal(text) != number:
+        raise Violation(f"has more than {column.scale} digits after the point", number)
+    return text
+
+
 def _moment(column: Column, text: str) -> str:
     try:
         if column.type == "date" and DATE.fullmatch(text):
             return date.fromisoformat(text).isoformat()
         if column.type == "timestamp" and TIMESTAMP.fullmatch(text):
-            return timestamp_text(datetime.fromisoformat(text))
+            return timestamp_text(datetime.fromisoformat(text))  # This drops nanoseconds.
     except (ValueError, OverflowError):
         pass
     example = "2026-01-31" if column.type == "date" else "2026-01-31T09:30:00Z"
@@ -116,24 +163,33 @@ def _moment(column: Column, text: str) -> str:
 def _vector(column: Column, numbers: list[Any]) -> list[float]:
     if len(numbers) != column.dimensions:
         raise Violation(f"must have {column.dimensions} dimensions", len(numbers))
-    if not all(type(n) in (int, float) and abs(n) <= FLOAT32_MAX for n in numbers):
-        raise Violation("must hold finite numbers only")
-    return [float(n) for n in numbers]
+    if set(map(type, numbers)).issubset(JSON_TYPES["number"]):
+        with suppress(OverflowError):
+            vector = list(map(float, numbers))
+            if max(map(abs, vector)) <= FLOAT32_MAX and math.isfinite(sum(vector)):
+                return vector
+    raise Violation("must hold finite numbers only")
 
 
 def _constrained(column: Column, value: Any) -> Any:
     if column.enum:
         member = column.enum_by_folded_text.get(fold_enum(str(value)))
         if member is None:
-            shown = ", ".join(map(str, column.enum[:8])) + ", ..." * (len(column.enum) > 8)
-            raise Violation(f"must be one of {shown}", value)
+            shown = (*column.enum[:8], "...") if len(column.enum) > 8 else column.enum
+            raise Violation(f"must be one of {', '.join(map(str, shown))}", value)
         value = member
-    if column.minimum is not None and value < column.minimum:
+    if column.minimum is not None and _is_less(value, column.minimum):
         raise Violation(f"must be at least {column.minimum}", value)
-    if column.maximum is not None and value > column.maximum:
+    if column.maximum is not None and _is_less(column.maximum, value):
         raise Violation(f"must be at most {column.maximum}", value)
     if column.max_length is not None and len(value) > column.max_length:
         raise Violation(f"is longer than {column.max_length}", len(value))
     if column.pattern and not re.fullmatch(column.pattern, value):
         raise Violation(f"must match {column.pattern}", value)
     return value
+
+
+def _is_less(left: float | str, right: float | str) -> bool:
+    if isinstance(left, str) or isinstance(right, str):  # One is a decimal.
+        return Decimal(str(left)) < Decimal(str(right))
+    return left < right

@@ -1,21 +1,21 @@
 """Read values as files and tables spell them. An ambiguous spelling is refused, never guessed."""
 
-import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from .columns import Column, fold_name
-from .contract import Violation, timestamp_text
+from .contract import EXACT_JSON, Digits, Violation, timestamp_text
 
 BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
 BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
 # How exports write "no value". In a string column these are text.
 NULL_WORDS = frozenset(("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"))
-NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
+NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 # Only groups that cannot be a decimal comma: 1,234,567 and 1,234.5, but not 1,234.
 GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}((,[0-9]{3}){2,}(\.[0-9]+)?|,[0-9]{3}\.[0-9]+)")
 GROUPED_AS_STATED = re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
@@ -25,6 +25,22 @@ SWAP_MARKS = str.maketrans(",.", ".,")
 CLEAR_DATES: tuple[str, ...] = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d-%b-%Y")
 CLEAR_DATES += tuple(f for m in ("%b", "%B") for f in (f"%d {m} %Y", f"{m} %d, %Y", f"{m} %d %Y"))
 CLEAR_TIMES = ("", " %H:%M:%S", " %H:%M", " %I:%M %p", " %I:%M:%S %p")
+# fromisoformat takes more than this: it finds a date in 1701011230000, and a fraction in 10.30.
+ISO_MOMENT = re.compile(
+    r"[0-9]{4}(-[0-9]{2}-[0-9]{2}|[0-9]{4}|-?W[0-9]{2}-?[0-9])"
+    r"([Tt _]([01][0-9]|2[0-3])(:?[0-9]{2}(:?[0-9]{2}([.,][0-9]+)?)?)?"
+    r"( ?(Z|UTC|[+-][0-9]{2}(:?[0-5][0-9]){0,2}))?)?"
+)
+NANOSECONDS = re.compile(r"(?<=[.,][0-9]{6})[0-9]{1,3}(?![0-9])")
+# The values of `timestamp_format` for a count since 1970, with each one's units in a second.
+EPOCH_UNITS = {
+    "epoch_seconds": 1,
+    "epoch_milliseconds": 10**3,
+    "epoch_microseconds": 10**6,
+    "epoch_nanoseconds": 10**9,
+}
+STATE_EPOCH = "set `timestamp_format: epoch_seconds` or `epoch_milliseconds` on the source"
+LAST_EXACT_FLOAT = 2**53  # Past this, a float cannot tell whole numbers apart.
 
 
 @dataclass(frozen=True)
@@ -40,14 +56,16 @@ class Spelling:
             if value in self.null_values:
                 return None
             return value if column.type == "string" else self._from_text(column, value.strip())
-        if isinstance(value, float | Decimal):
-            return _from_number(column, value)
-        if isinstance(value, date):
-            return _from_moment(column, value)
+        if type(value) is int and column.type == "integer":
+            return value
+        if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+            return self._from_number(column, value)
         if isinstance(value, dict):
             return _with_declared_names(column, value)
-        if type(value) is int and column.type in ("string", "boolean"):
-            return str(value) if column.type == "string" else BOOLEANS.get(str(value), value)
+        if isinstance(value, date):
+            return _from_moment(column, value)
+        if isinstance(value, UUID | time) and column.type == "string":
+            return str(value)
         return value
 
     def _from_text(self, column: Column, text: str) -> Any:
@@ -55,22 +73,40 @@ class Spelling:
             return None
         if column.type == "boolean":
             return BOOLEANS.get(text.lower(), text)
-        if column.type in ("integer", "number"):
-            if not text.isdigit():
-                self._refuse_doubtful(text, whole=column.type == "integer")
-            return _from_number(column, self._number(text))
+        if column.type in ("integer", "number", "decimal"):
+            if text.isascii() and text.isdigit() and len(text) < 19:
+                return int(text)
+            self._refuse_doubtful(column, text)
+            return self._from_number(column, self._number(text))
         if column.type in ("date", "timestamp"):
+            if self.timestamp_format in EPOCH_UNITS and NUMBER.fullmatch(text):
+                return self._from_number(column, Decimal(text))
             return _from_moment(column, self._moment(column, text))
-        with suppress(ValueError, RecursionError):
-            if isinstance(parsed := json.loads(text), list | dict):
+        with suppress(ValueError, ArithmeticError, RecursionError):
+            if isinstance(parsed := EXACT_JSON.decode(text), list | dict):
                 return self.read(column, parsed)
         raise Violation(f"must be a JSON {column.type}", text)
 
-    def _refuse_doubtful(self, text: str, whole: bool) -> None:
-        point_is_clear = self.decimal or not (whole or self.semicolons)
+    def _from_number(self, column: Column, number: int | float | Decimal) -> Any:
+        if number != number:
+            return None
+        if column.type == "number":
+            return _shortest(number) if isinstance(number, Decimal) else number
+        if column.type in ("integer", "decimal"):
+            return _exact(column, number)
+        if column.type in ("date", "timestamp"):
+            return _from_moment(column, self._since_1970(number))
+        if column.type == "string" and type(number) in (int, Decimal):
+            return f"{Decimal(number):f}"
+        if column.type == "boolean" and isinstance(number, int):
+            return BOOLEANS.get(str(number), number)
+        return number
+
+    def _refuse_doubtful(self, column: Column, text: str) -> None:
+        point_is_clear = self.decimal or not (column.type == "integer" or self.semicolons)
         if not point_is_clear and re.fullmatch(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}", text):
             raise Violation(f"may be thousands or a fraction: {STATE_DECIMAL}", text)
-        if whole and re.search(r"[eE]\+?0*[1-9][0-9]", text) and text[-1].isdigit():
+        if column.type != "number" and re.search(r"[eE]\+?0*[1-9][0-9]+$", text):
             raise Violation("has lost digits to a spreadsheet's notation", text)
 
     def _number(self, text: str) -> Decimal:
@@ -85,20 +121,39 @@ class Spelling:
             raise Violation(f"has a comma: {STATE_DECIMAL}", text)
         raise Violation("must be a number", text)
 
+    def _since_1970(self, count: int | float | Decimal) -> datetime:
+        if self.timestamp_format not in EPOCH_UNITS:
+            raise Violation(f"is a number: if it counts from 1970, {STATE_EPOCH}", count)
+        written = Decimal(str(count))
+        with suppress(OverflowError):
+            if written.is_finite() and -30 < written.adjusted() < 30:
+                top, bottom = written.as_integer_ratio()
+                microseconds = top * 10**6 // (bottom * EPOCH_UNITS[self.timestamp_format])
+                return datetime(1970, 1, 1) + timedelta(microseconds=microseconds)
+        raise Violation(f"is not within the years 1 to 9999 in {self.timestamp_format}", count)
+
     def _moment(self, column: Column, text: str) -> datetime:
+        stated = self.date_format
+        if column.type == "timestamp" and self.timestamp_format not in (None, *EPOCH_UNITS):
+            stated = self.timestamp_format
         with suppress(ValueError):
-            if stated := (column.type == "timestamp" and self.timestamp_format) or self.date_format:
-                return datetime.strptime(text, stated)
-        with suppress(ValueError):
-            return datetime.fromisoformat(re.sub(r" ?UTC$", "Z", text))
-        for day in filter(None, (self.date_format, *CLEAR_DATES)):
+            if stated:
+                return datetime.strptime(NANOSECONDS.sub("", text), stated)
+        # Under such a format, 2026-03-04 is in April.
+        day_before_month = stated and re.match("%Y.?%d", stated)
+        if not day_before_month and ISO_MOMENT.fullmatch(text):
+            with suppress(ValueError):
+                return datetime.fromisoformat(text.removesuffix("UTC").rstrip())
+        for day in filter(None, (self.date_format, *(() if day_before_month else CLEAR_DATES))):
             for clock in CLEAR_TIMES:
                 with suppress(ValueError, re.error):
                     return datetime.strptime(text, day + clock)
-        raise Violation(
-            f"is not a clear {column.type}: state the source's `date_format`, such as %d/%m/%Y",
-            text,
-        )
+        fix = "state the source's `date_format`, such as %d/%m/%Y"
+        if NUMBER.fullmatch(text):
+            fix = f"if it counts from 1970, {STATE_EPOCH}; if not, {fix}"
+        elif column.type == "timestamp":
+            fix += ", or its `timestamp_format`, such as %Y-%m-%d %H.%M"
+        raise Violation(f"is not a clear {column.type}: {fix}", text)
 
 
 def _with_declared_names(column: Column, found: dict[str, Any]) -> dict[str, Any]:
@@ -110,13 +165,28 @@ def _with_declared_names(column: Column, found: dict[str, Any]) -> dict[str, Any
     )
 
 
-def _from_number(column: Column, number: float | Decimal) -> Any:
-    if number != number:
-        return None
-    if column.type == "integer" and -(2**64) < number < 2**64 and number == int(number):
-        # A float this large has already lost digits.
-        return number if isinstance(number, float) and abs(number) > 2**53 else int(number)
-    return float(number)
+def _shortest(number: Decimal) -> float | Decimal:
+    """Some programs print a float with more digits than it needs: 0.10000000000000001 is 0.1."""
+    nearest = float(number)
+    if 1e-300 < abs(nearest) < LAST_EXACT_FLOAT:
+        digits = len(number.as_tuple().digits)
+        if digits <= 15 or Decimal(f"{nearest:.{digits - 1}e}") == number:
+            return nearest
+    return number
+
+
+def _exact(column: Column, number: int | float | Decimal) -> Any:
+    """The value for an integer or a decimal column."""
+    written = Digits(str(number))
+    # JSON writes a float with a point or an exponent, but a decimal has a point too.
+    json_float = isinstance(number, Digits) and (
+        column.type == "integer" or "." not in str(number) or "E" in str(number)
+    )
+    if (json_float or isinstance(number, float)) and written.copy_abs() > LAST_EXACT_FLOAT:
+        raise Violation(f"is a float that may have lost digits, not of type {column.type}", number)
+    if column.type == "integer" and -(2**64) < written < 2**64 and written == int(written):
+        return int(written)
+    return written
 
 
 def _from_moment(column: Column, moment: date) -> Any:
@@ -126,4 +196,6 @@ def _from_moment(column: Column, moment: date) -> Any:
     with suppress(OverflowError):
         if column.type == "timestamp":
             return timestamp_text(full)
+        if column.type == "string":
+            return timestamp_text(full) if moment is full else moment.isoformat()
     raise Violation(f"must be of type {column.type}", moment.isoformat())

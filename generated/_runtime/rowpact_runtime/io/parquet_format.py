@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -35,6 +36,8 @@ class Parquet:
 def _field(column: Column) -> Any:
     if column.items:
         kind = pa.list_(_field(column.items))
+    elif column.type == "decimal":
+        kind = pa.decimal128(column.precision, column.scale)
     else:
         kind = TYPES.get(column.type) or pa.struct(map(_field, column.fields))
     comment = {"comment": column.description} if column.description else None
@@ -50,4 +53,4 @@ def _native(column: Column, value: Any) -> Any:
         return {field.name: _native(field, value[field.name]) for field in column.fields}
     if column.type in ("date", "timestamp"):
         return (date if column.type == "date" else datetime).fromisoformat(value)
-    return value
+    return Decimal(value) if column.type == "decimal" else value

@@ -6,23 +6,21 @@ from functools import lru_cache
 from typing import Any
 
 from ..core.columns import Column
-from ..core.contract import Violation, without_repeats
+from ..core.contract import EXACT_JSON, Violation
 from ..core.engine import RunStopped
 from ..core.rows import Place, Row, checked_row, unreadable_row
 from .source import FileSource
-
-ROW_JSON = json.JSONDecoder(object_pairs_hook=without_repeats)
 
 
 def parse_object(text: str) -> dict[str, Any] | str:
     """The object, or what is wrong with the text."""
     try:
-        value = ROW_JSON.decode(text.lstrip("\ufeff"))
+        value = EXACT_JSON.decode(text.lstrip("\ufeff"))
     except Violation as violation:
         return f"the object {violation.problem}"
     except json.JSONDecodeError as error:
         return f"not valid JSON: {error.msg.lower()} at character {error.pos + 1}"
-    except (ValueError, RecursionError):
+    except (ValueError, ArithmeticError, RecursionError):
         return "the JSON is nested too deeply or holds a huge number"
     return value if isinstance(value, dict) else "not a JSON object"
 

@@ -8,12 +8,34 @@ from functools import cached_property
 from typing import Any, Literal
 
 Type = Literal[
-    "string", "integer", "number", "boolean", "date", "timestamp", "array", "object", "vector"
+    "string",
+    "integer",
+    "number",
+    "decimal",
+    "boolean",
+    "date",
+    "timestamp",
+    "array",
+    "object",
+    "vector",
 ]
 # A row holds JSON values only. Dates and timestamps are ISO 8601 text, timestamps in UTC.
+# A decimal is text too, with as many digits after the point as its column's scale.
 Values = dict[str, Any]
+MOST_DIGITS = 38  # Of a decimal, as in Spark and in Parquet's 128 bits.
+DECIMAL_PATTERN = r"-?[0-9]+(\.[0-9]+)?"
 # The schema keywords that go beyond shape and enum. Databricks refuses them.
-VALUE_KEYWORDS = ("format", "maximum", "maxItems", "maxLength", "minimum", "minItems", "pattern")
+VALUE_KEYWORDS = (
+    "format",
+    "maximum",
+    "maxItems",
+    "maxLength",
+    "minimum",
+    "minItems",
+    "pattern",
+    "precision",
+    "scale",
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +54,12 @@ class Column:
     items: "Column | None" = None
     fields: tuple["Column", ...] = ()
     dimensions: int | None = None
+    precision: int = 0  # All the digits of a decimal.
+    scale: int = 0  # Those after its point.
+
+    @property
+    def type_name(self) -> str:
+        return f"decimal({self.precision},{self.scale})" if self.type == "decimal" else self.type
 
     @cached_property
     def enum_by_folded_text(self) -> dict[str, str | int]:
@@ -46,6 +74,10 @@ class Column:
         schema: dict[str, Any] = {"type": self.type}
         if self.type in ("date", "timestamp"):
             schema = {"type": "string", "format": "date" if self.type == "date" else "date-time"}
+        elif self.type == "decimal":
+            # It is text, since a server may pass a JSON number through a float.
+            schema = {"type": "string", "pattern": f"^{DECIMAL_PATTERN}$"}
+            schema |= {"precision": self.precision, "scale": self.scale}
         elif self.type == "vector":
             size = {"minItems": self.dimensions, "maxItems": self.dimensions}
             schema = {"type": "array", "items": {"type": "number"}, **size}
@@ -53,12 +85,13 @@ class Column:
             schema["items"] = self.items.json_schema()
         elif self.fields:
             schema = object_schema(self.fields)
+        if self.enum:
+            schema["enum"] = [*self.enum, None] if self.nullable else [*self.enum]
         constraints = {
-            "enum": [*self.enum, *[None] * self.nullable] if self.enum else None,
             "minimum": self.minimum,
             "maximum": self.maximum,
             "maxItems" if self.items else "maxLength": self.max_length,
-            "pattern": self.pattern and f"^(?:{self.pattern})$",
+            "pattern": f"^(?:{self.pattern})$" if self.pattern else None,
         }
         schema |= {name: value for name, value in constraints.items() if value is not None}
         if self.nullable:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from .columns import Column, Values, object_schema
-from .contract import Violation, conform, without_repeats
+from .contract import Digits, Violation, conform, without_repeats
 from .engine import Answer, Format, Parameters, RunStopped, Task
 from .prompts import Prompt
 
@@ -18,7 +18,10 @@ FENCE = re.compile(r"```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?(.*)```", re.DOTALL)
 THINKING_OPENS = re.compile(r"<think>|<\|channel>thought")
 THINKING_CLOSES = re.compile(r"</think>|<channel\|>")
 # int refuses NaN and Infinity.
-ANSWER_JSON = json.JSONDecoder(parse_constant=int, object_pairs_hook=without_repeats)
+ANSWER_JSON = json.JSONDecoder(
+    parse_float=Digits, parse_constant=int, object_pairs_hook=without_repeats
+)
+VECTOR_JSON = json.JSONDecoder(parse_constant=int)  # Its 32-bit floats need no exact digits.
 
 
 class Reject(NamedTuple):
@@ -84,7 +87,7 @@ class Step:
         first = self.output[0]
         if self.format == "text":
             return {first.name: conform(first, text or None)}
-        value = _parse_json(text)
+        value = _parse_json(text, VECTOR_JSON if self.format == "vector" else ANSWER_JSON)
         if self.format == "vector":
             if isinstance(value, list) and value and len(value) != first.dimensions:
                 raise RunStopped(
@@ -126,8 +129,8 @@ def _storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _parse_json(text: str) -> Any:
+def _parse_json(text: str, decoder: json.JSONDecoder) -> Any:
     try:
-        return ANSWER_JSON.decode(text)
-    except (ValueError, RecursionError):
+        return decoder.decode(text)
+    except (ValueError, ArithmeticError, RecursionError):
         raise Violation("is not valid JSON") from None

@@ -63,8 +63,8 @@ def _some_rows(
     old: Job, was: Step, new: Job, now: Step, unsettled: dict[str, str]
 ) -> Iterator[str]:
     used = [slot.column for slot in slots(now.prompt)]
-    types = {column.name: column.type for column in old.input}
-    retyped = [c.name for c in new.input if c.name in used and types.get(c.name, c.type) != c.type]
+    forms = {c.name: (c.type, c.scale) for c in old.input if c.name in used}
+    retyped = [c for c in new.input if c.name in forms and forms[c.name] != (c.type, c.scale)]
     if slots(was.prompt) != slots(now.prompt) or retyped:
         yield "where a column of the prompt now gives other text"
     if was.parameters.max_tokens != now.parameters.max_tokens:
@@ -84,6 +84,6 @@ def _fixed_text(step: Step) -> list[str | None]:
     return [step.system, *(part if isinstance(part, str) else None for part in step.prompt)]
 
 
-def _row_identity(job: Job) -> list[tuple[str, str]]:
+def _row_identity(job: Job) -> list[tuple[str, str, int]]:
     keys = [column for column in job.input if column.key] or job.input
-    return [(column.name, column.type) for column in keys]
+    return [(column.name, column.type, column.scale) for column in keys]

@@ -68,8 +68,13 @@ def _compare_one(
 
 def _differences(old: Column, new: Column) -> Iterator[tuple[str, str, Allows]]:
     if old.type != new.type:
-        yield "type-changed", f"{old.type} becomes {new.type}", Allows.OTHER
+        yield "type-changed", f"{old.type_name} becomes {new.type_name}", Allows.OTHER
         return
+    if old.type_name != new.type_name:
+        # Another scale also changes how every value is written.
+        wider = Allows.MORE if new.precision > old.precision else Allows.LESS
+        allows = wider if old.scale == new.scale else Allows.OTHER
+        yield "digits-changed", f"{old.type_name} becomes {new.type_name}", allows
     if old.dimensions != new.dimensions:
         yield "dimensions-changed", f"{old.dimensions} becomes {new.dimensions}", Allows.OTHER
     if old.nullable != new.nullable:

@@ -13,7 +13,7 @@ import click
 
 from rowpact.job.job import Job
 from rowpact.job.local_rows import file_rows, has_local_source, source_rows
-from rowpact.runtime.core.columns import Column, Values, fold_enum, fold_name
+from rowpact.runtime.core.columns import MOST_DIGITS, Column, Values, fold_enum, fold_name
 from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.core.identity import row_identity
 from rowpact.runtime.core.rows import Row, bad_input
@@ -101,7 +101,7 @@ def _scored_columns(
 
 def _lenient(column: Column, name: str) -> Column:
     """A label that the contract forbids is one that the model gets wrong, so it must be read."""
-    free = Column(name, column.type, nullable=True)
+    free = Column(name, column.type, nullable=True, scale=column.scale, precision=MOST_DIGITS)
     return replace(free, items=column.items, fields=column.fields)
 
 

@@ -61,14 +61,15 @@ def _property(column: Column, declared: ColumnSpec) -> dict[str, Any]:
         "minimum": column.minimum,
         "maximum": column.maximum,
         "maxItems" if column.items else "maxLength": column.max_length,
-        "pattern": column.json_schema().get("pattern"),
+        "pattern": column.json_schema()["pattern"] if column.pattern else None,
         "dimensions": column.dimensions,
     }
     meanings = (declared.enum or {}).values()
     fields: Mapping[str, ColumnSpec] = declared.fields or {}
     return {
         "name": column.name or None,
-        "logicalType": column.type,
+        "logicalType": "number" if column.type == "decimal" else column.type,
+        "physicalType": column.type_name if column.type == "decimal" else None,
         "logicalTypeOptions": {k: v for k, v in options.items() if v is not None} or None,
         "description": column.description or None,
         "required": not column.nullable,

@@ -1,6 +1,7 @@
 """Declare one property of a data contract as a column."""
 
 import math
+import re
 from contextlib import suppress
 from itertools import accumulate
 from typing import Any, get_args
@@ -24,6 +25,9 @@ OPTIONS = {
 }
 # These describe a value, and forbid none.
 HINTS = {"distanceMetric", "elementType", "embeddingModel", "embeddingModelVersion", "required"}
+DECIMAL_TYPE = re.compile(
+    r"(?i:(?:big)?(?:decimal|numeric)|number) *\( *(\d{1,2}) *(?:, *(\d{1,2}) *)?\)"
+)
 ANYTHING = r"(?:.|\n)*"
 
 
@@ -46,9 +50,14 @@ def column_for(
         column["fields"] = _fields(each, path, unchecked)
     if column["type"] == "vector":
         column["dimensions"] = _number(options.pop("dimensions", None))
+    if digits := DECIMAL_TYPE.fullmatch(each.physicalType or ""):
+        exact = {"type": "decimal", "precision": int(digits[1]), "scale": int(digits[2] or 0)}
+        if column["type"] == "number" and _is_valid(exact):
+            column = exact
     if not _is_valid(column):
         raise Unfit(f"a spec has no such {column['type']}")
-    lost = ["unique"] * bool(each.unique and not each.primaryKey) + outside_rules(each)
+    lost = ["unique"] if each.unique and not each.primaryKey else []
+    lost += outside_rules(each)
     rules = [(name, _constraint(column["type"], name, value)) for name, value in options.items()]
     rules += [("enum", {"enum": enum})] if (enum := _enum(each)) else []
     for name, constraint in rules:

@@ -14,6 +14,7 @@ from ..oversize import json_size
 TYPES = {"number": "FLOAT", "vector": "FLOAT", "object": "STRING"}
 DESCRIPTION_CHARACTERS = 1024
 EXACT_IN_JSON = 2**53
+NUMERIC_WHOLE_DIGITS, NUMERIC_SCALE = 29, 9
 ITEMS = "items"
 
 
@@ -59,14 +60,27 @@ def _field(column: Column) -> Any:
         column = replace(column, type="object", items=None, fields=(array,))
     held = column.items or column
     repeated = column.type in ("array", "vector")
-    described = {"description": column.description[:DESCRIPTION_CHARACTERS]}
+    options: dict[str, Any] = {}
+    if column.description:
+        options["description"] = column.description[:DESCRIPTION_CHARACTERS]
     return SchemaField(
         column.name,
-        "RECORD" if held.fields else TYPES.get(held.type, held.type.upper()),
+        _type(held),
         "REPEATED" if repeated else "NULLABLE" if column.nullable else "REQUIRED",
         fields=table_schema(held.fields),
-        **(described if column.description else {}),
+        **options,
     )
+
+
+def _type(column: Column) -> str:
+    if column.type == "decimal":
+        # These have no parameters, so that a stream's table still fits when a decimal is widened.
+        fits = (
+            column.scale <= NUMERIC_SCALE
+            and column.precision - column.scale <= NUMERIC_WHOLE_DIGITS
+        )
+        return "NUMERIC" if fits else "BIGNUMERIC"
+    return "RECORD" if column.fields else TYPES.get(column.type, column.type.upper())
 
 
 def _value(column: Column, value: Any) -> Any:
