@@ -1,5 +1,5 @@
 name: ticket_triage
-description: Route support tickets with Llama 3.1 70B on a provisioned endpoint.
+description: Route support tickets with Llama 3.3 70B on a provisioned endpoint.
 
 input:
   id: {type: integer, key: true}
@@ -22,9 +22,9 @@ targets:
     source: {type: table, name: main.support.tickets}
     sink: {type: table, name: main.support.ticket_triage}
     model:
-      endpoint: triage-llama-3-1-70b
+      endpoint: triage-llama-3-3-70b
       provisioned:
-        entity: system.ai.meta_llama_v3_1_70b_instruct
-        version: 2
-        tokens_per_second: 6000
+        entity: system.ai.llama_v3_3_70b_instruct
+        version: 1
+        tokens_per_second: 9500
     max_calls: 2000000

@@ -23,6 +23,7 @@ class Service(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.workspace, self.url = workspace, f"http://127.0.0.1:{self.server_port}"
         self.endpoints = {"chat.v1": {"name": "chat.v1", "state": READY, "task": "llm/v1/chat"}}
+        self.services = {}  # The API types of each model service.
         self.seen, self.results, self.intercept = [], [], lambda *request: None
         self.jobs, self.files, self.running = {}, {}, set()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -49,6 +50,9 @@ class Service(ThreadingHTTPServer):
                 return self.results[int(number) - 1][1][int(page)]
             case "GET", "serving-endpoints", name:
                 return self.endpoints.get(name)
+            case "GET", "unity-catalog", "model-services", name if name in self.services:
+                kinds = self.services[name]
+                return {"name": f"model-services/{name}", "supported_api_types": kinds}
             case "DELETE", "serving-endpoints", name:
                 return self.endpoints.pop(name) and {}
             case "POST", "serving-endpoints", *_:
@@ -87,7 +91,7 @@ class Service(ThreadingHTTPServer):
                 self.files["/Workspace" + body["path"]] = body["content"]
                 return {}
             case "GET", "workspace", "export":
-                return self.files[body["path"]].encode()
+                return self.files[body["path"]].encode() if body["path"] in self.files else None
             case ("POST", "workspace", _) | ("POST", *_, "cancel"):
                 return {}
 

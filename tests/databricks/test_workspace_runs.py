@@ -3,7 +3,9 @@
 import _thread
 import json
 import os
+import re
 import time
+import uuid
 from functools import partial
 
 import pytest
@@ -13,6 +15,7 @@ from databricks.sdk.core import Config
 
 from rowpact.platforms.databricks.render import render
 from rowpact.platforms.databricks.run import client as databricks_client
+from rowpact.platforms.runtime_files import runtime_files
 from tests.databricks.service import READY, Service
 from tests.support.project import numbered
 
@@ -71,8 +74,13 @@ def test_runs_share_one_job_that_takes_one_at_a_time(job, service):
 def deploy(job, service):
     """As `databricks bundle deploy` does."""
     files = render(job.resolved())
-    service.files |= files
-    (settings,) = yaml.safe_load(files["databricks.yml"])["resources"]["jobs"].values()
+    bundle = yaml.safe_load(files["databricks.yml"])
+    folder = "/Workspace/bundle/job/test"
+    shared = {f"../../_runtime/{path}": text for path, text in runtime_files(files).items()}
+    synced = files | {path: shared[path] for path in bundle.get("sync", {}).get("paths", [])[1:]}
+    service.files |= {os.path.normpath(f"{folder}/{path}"): text for path, text in synced.items()}
+    (settings,) = bundle["resources"]["jobs"].values()
+    settings = json.loads(re.sub(r'"(job\.(sql|py))"', rf'"{folder}/\1"', json.dumps(settings)))
     return service.add_job(settings | {"deployment": {"kind": "BUNDLE"}}, "ci@example.com")
 
 
@@ -139,10 +147,10 @@ def test_a_time_out_leaves_the_run_going(sql_job, service, monkeypatch):
 @pytest.mark.parametrize(
     ("reply", "message"),
     [
-        ((200, None), "no serving endpoint named chat.v1"),
+        ((200, None), "or serving endpoint named chat.v1"),
         ((200, {"state": {"ready": "NOT_READY"}}), "chat.v1 is not ready"),
-        ((200, {"state": READY, "task": "llm/v1/embeddings"}), "step ask needs a chat model"),
-        ((200, {"state": READY, "task": "llm/v1/completions"}), "step ask needs a chat model"),
+        ((200, {"state": READY, "task": "llm/v1/embeddings"}), "step ask needs a model for chat"),
+        ((200, {"state": READY, "task": "llm/v1/completions"}), "step ask needs a model for chat"),
         ((403, {"error_code": "PERMISSION_DENIED", "message": "no CAN QUERY"}), "no CAN QUERY"),
     ],
 )
@@ -151,6 +159,42 @@ def test_the_endpoint_is_checked_first(sql_job, service, reply, message):
     result = sql_job.cli("run")
     assert (result.exit_code, service.jobs) == (1, {})
     assert message in result.stderr
+
+
+CHAT, EMBEDDINGS = ["mlflow/v1/chat/completions"], ["openai/v1/embeddings"]
+
+
+@pytest.mark.parametrize(
+    ("name", "services", "endpoints", "message"),
+    [
+        ("system.ai.gemma", {"system.ai.gemma": CHAT}, [], None),
+        ("main.ml.helper", {"main.ml.helper": []}, [], None),
+        ("databricks-gemma", {}, ["databricks-gemma"], None),
+        ("databricks-gemma", {"system.ai.gemma": CHAT}, [], None),
+        ("llama-3.1.v2", {}, ["llama-3.1.v2"], None),
+        ("system.ai.gemma", {}, ["databricks-gemma"], "write `endpoint: databricks-gemma`"),
+        ("system.ai.gema", {"system.ai.gemma": CHAT}, [], "no model service or serving endpoint"),
+        ("system.ai.gte", {"system.ai.gte": EMBEDDINGS}, [], "system.ai.gte serves embeddings"),
+    ],
+)
+def test_a_model_is_found_under_either_name(sql_job, service, name, services, endpoints, message):
+    sql_job.target["model"] = {"endpoint": name}
+    service.services = services
+    service.endpoints = {each: {"name": each, "state": READY} for each in endpoints}
+    started = 403, {"error_code": "PERMISSION_DENIED", "message": "got as far as the job"}
+    service.intercept = lambda method, path, body: path.endswith("/jobs/list") and started
+    assert (message or "got as far as the job") in sql_job.cli("run").stderr
+
+
+@pytest.mark.parametrize(
+    ("who", "key"),
+    [("etl@example.com", "user_name"), (str(uuid.UUID(int=1)), "service_principal_name")],
+)
+def test_run_as_can_read_the_deployed_files(sql_job, who, key):
+    assert "permissions" not in render(sql_job.resolved())["databricks.yml"]
+    sql_job.target["databricks"] = {"run_as": who}
+    bundle = yaml.safe_load(render(sql_job.resolved())["databricks.yml"])
+    assert bundle["permissions"] == [{key: who, "level": "CAN_MANAGE"}]
 
 
 def test_missing_credentials_are_named(sql_job, service, monkeypatch):
@@ -176,6 +220,8 @@ def test_create_measure_and_delete(sql_job, service, size, path, field):
         assert job.cli("endpoint", "create", "--yes").exit_code == 0
     (created,) = service.sent("POST", path)
     assert created["config"]["served_entities"][0][field] == 1000
+    if size == "model_units":
+        assert created["config"]["served_entities"][0]["burst_scaling_enabled"] is False
 
     result = job.cli("endpoint", "measure", "--rows", 11, "--deadline", 0.01, "--json")
     report = json.loads(result.stdout)

@@ -25,4 +25,4 @@ resources:
       environments:
       - environment_key: default
         spec:
-          environment_version: '2'
+          environment_version: '4'

@@ -79,7 +79,7 @@ def step_triage():
             ) END AS _request
           FROM before_triage
         )
-        SELECT *, sha2(concat('eb1754964f98f4ab', _request), 256) AS _hash FROM prompted
+        SELECT *, sha2(concat('b6d24711274ed800', _request), 256) AS _hash FROM prompted
     """)
     # List the distinct requests that the ledger has no answer to.
     run(r"""
@@ -106,7 +106,7 @@ def step_triage():
           SELECT
             _hash,
             to_json(named_struct('r', ai_query(
-              'triage-llama-3-1-70b', _request, failOnError => false,
+              'triage-llama-3-3-70b', _request, failOnError => false,
               modelParameters => named_struct('max_tokens', 32, 'temperature', 0.0D),
               responseFormat =>
                 '{"type": "json_schema", "json_schema": {"name": "answer", "schema": {"type": '
@@ -306,7 +306,7 @@ def publish():
     # Publish the output, in one commit.
     run(r"""
         CREATE OR REPLACE TABLE `main`.`support`.`ticket_triage`
-        COMMENT 'Route support tickets with Llama 3.1 70B on a provisioned endpoint. Written by rowpact job ticket_triage.' AS
+        COMMENT 'Route support tickets with Llama 3.3 70B on a provisioned endpoint. Written by rowpact job ticket_triage.' AS
         SELECT `id`, `team`, `urgent`
         FROM `main`.`support`.`ticket_triage__rowpact_rows` WHERE _reject IS NULL
     """)

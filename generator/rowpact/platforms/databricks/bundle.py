@@ -1,18 +1,23 @@
 """The Asset Bundle, and the job in it, which `rowpact run` also creates."""
 
+import posixpath
 from typing import Any
 
 import yaml
 
 from rowpact.platforms.databricks.script import job_parameters, python_flags
 from rowpact.platforms.databricks.tables import DatabricksJob
+from rowpact.platforms.runtime_files import runtime_files, runtime_folder
 
-ENVIRONMENT = {"environment_key": "default", "spec": {"environment_version": "2"}}
+# Version 4 has Python 3.12 and the client of runtime 17.3, and is supported until August 2028.
+ENVIRONMENT = {"environment_key": "default", "spec": {"environment_version": "4"}}
 
 
-def bundle_yaml(job: DatabricksJob) -> str:
+def bundle_yaml(job: DatabricksJob, script: str) -> str:
     dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-    text = yaml.dump(_bundle(job), Dumper=dumper, sort_keys=False, allow_unicode=True, width=100)
+    text = yaml.dump(
+        _bundle(job, script), Dumper=dumper, sort_keys=False, allow_unicode=True, width=100
+    )
     return f"# {job.notice}\n{text}"
 
 
@@ -22,6 +27,14 @@ def job_name(job: DatabricksJob) -> str:
 
 def script_name(job: DatabricksJob) -> str:
     return "job.sql" if job.target.is_sql else "job.py"
+
+
+def runtime_for(job: DatabricksJob, script: str) -> dict[str, str]:
+    """The runtime modules that the script imports, by their paths from the script's folder."""
+    return {
+        posixpath.normpath(f"{runtime_folder(job)}/{path}"): text
+        for path, text in runtime_files({script_name(job): script}).items()
+    }
 
 
 def job_settings(job: DatabricksJob, path: str, warehouse: str | None) -> dict[str, Any]:
@@ -54,7 +67,7 @@ def _python_tasks(job: DatabricksJob, path: str) -> dict[str, Any]:
     return {"tasks": [task | {"new_cluster": new}]}
 
 
-def _bundle(job: DatabricksJob) -> dict[str, Any]:
+def _bundle(job: DatabricksJob, script: str) -> dict[str, Any]:
     workspace = job.target.databricks
     bundle: dict[str, Any] = {"bundle": {"name": job_name(job)}}
     if job.target.is_sql and not workspace.warehouse_id:
@@ -63,6 +76,12 @@ def _bundle(job: DatabricksJob) -> dict[str, Any]:
         }
     if workspace.host:
         bundle["workspace"] = {"host": workspace.host}
+    if not job.standalone and (modules := runtime_for(job, script)):
+        # The CLI uploads these where they lie relative to job.py, which is where it looks.
+        bundle["sync"] = {"paths": [".", *modules]}
+    if workspace.run_as:
+        # Only top-level permissions reach the uploaded files, which are in the deployer's folder.
+        bundle["permissions"] = [_principal(workspace.run_as) | {"level": "CAN_MANAGE"}]
     return bundle | {"resources": {"jobs": {job.name: _job(job)}}}
 
 
@@ -75,8 +94,12 @@ def _job(job: DatabricksJob) -> dict[str, Any]:
             "timezone_id": schedule.timezone,
             "pause_status": "PAUSED" if schedule.paused else "UNPAUSED",
         }
-    if who := workspace.run_as:
-        resource["run_as"] = {"user_name" if "@" in who else "service_principal_name": who}
+    if workspace.run_as:
+        resource["run_as"] = _principal(workspace.run_as)
     if workspace.notifications:
         resource["email_notifications"] = {k: list(v) for k, v in workspace.notifications if v}
     return resource
+
+
+def _principal(name: str) -> dict[str, str]:
+    return {"user_name" if "@" in name else "service_principal_name": name}

@@ -21,7 +21,7 @@ from rowpact.runtime.core.summary import Summary
 from rowpact.spec.problems import Problem
 
 LOCAL_OPTIONS = frozenset({"local", "input", "model"})
-LEDGER_OPTIONS = frozenset({"retry_rejects", "prune"})
+LEDGER_OPTIONS = frozenset({"retry_rejects", "prune", "allow_shrink"})
 
 
 class Databricks(Platform[DatabricksTarget]):

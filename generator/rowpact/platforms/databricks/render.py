@@ -13,9 +13,10 @@ from rowpact.platforms.rendering import fill
 
 def render(job: DatabricksJob) -> dict[str, str]:
     context = {"job": job, "tables": Tables.of(job), "chunk_size": Layout(job).chunk_size}
+    text = script(job)
     return {
-        script_name(job): script(job),
-        "databricks.yml": bundle_yaml(job),
+        script_name(job): text,
+        "databricks.yml": bundle_yaml(job, text),
         "README.md": fill("databricks/README.md.j2", script=script_name(job), **context),
     }
 

@@ -7,13 +7,10 @@ from typing import TypeVar
 
 import click
 from databricks.sdk import WorkspaceClient
-from databricks.sdk.errors import NotFound
 from databricks.sdk.errors.base import DatabricksError
-from databricks.sdk.service.serving import EndpointStateReady, ServingEndpointDetailed
 from requests import RequestException
 
 from rowpact.console.progress import progress_display
-from rowpact.platforms.databricks.ai_query import response_format
 from rowpact.platforms.databricks.tables import DatabricksJob
 from rowpact.runtime.core.engine import RunStopped
 
@@ -73,32 +70,3 @@ def wait_for(what: str, result: Callable[[], T | None], cancel: Callable[[], obj
         warning = "It may still be running: let it end before you start another run."
         raise RunStopped(f"lost contact with {what}. {warning}") from None
     return found
-
-
-def find_endpoint(client: WorkspaceClient, name: str) -> ServingEndpointDetailed | None:
-    try:
-        return client.serving_endpoints.get(name)
-    except NotFound:
-        return None
-
-
-def is_ready(endpoint: ServingEndpointDetailed) -> bool:
-    return bool(endpoint.state and endpoint.state.ready == EndpointStateReady.READY)
-
-
-def check_endpoints(client: WorkspaceClient, job: DatabricksJob) -> None:
-    for step in job.steps:
-        model = job.target.endpoint_for(step.name)
-        if not (endpoint := find_endpoint(client, model.endpoint)):
-            create = f"rowpact endpoint create {job.spec_path} --target {job.target_name}"
-            fix = f": run `{create}`" if model.provisioned else ""
-            raise RunStopped(f"the workspace has no serving endpoint named {model.endpoint}{fix}")
-        if not is_ready(endpoint):
-            raise RunStopped(f"the endpoint {model.endpoint} is not ready: start it, or wait")
-        wanted = ["embeddings"] if step.format == "vector" else ["chat"]
-        if step.format == "text" and not response_format(step):
-            wanted.append("completions")
-        if (task := endpoint.task or "").startswith("llm/v1/") and task[7:] not in wanted:
-            raise RunStopped(
-                f"step {step.name} needs a {wanted[0]} model, but {model.endpoint} serves {task}"
-            )

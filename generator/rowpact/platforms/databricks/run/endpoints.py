@@ -16,13 +16,11 @@ from rowpact.platforms.databricks.rows import source_query
 from rowpact.platforms.databricks.run.client import (
     OWNER_TAG,
     Say,
-    check_endpoints,
     connect,
-    find_endpoint,
-    is_ready,
     status_line,
     wait_for,
 )
+from rowpact.platforms.databricks.run.models import check_models, find_endpoint, is_ready
 from rowpact.platforms.databricks.run.warehouse import Warehouse, warehouse_id
 from rowpact.platforms.databricks.spec import Provisioned
 from rowpact.platforms.databricks.sql import one_query
@@ -56,7 +54,7 @@ class ServingEndpoints:
         job = self.job
         names = sorted({job.target.endpoint_for(step.name).endpoint for step in job.steps})
         with connect(job) as client, status_line() as say:
-            check_endpoints(client, job)
+            check_models(client, job)
             report = measure(client, job, rows, say)
             report["sizes"] = {
                 name: suggested_size(client, name, report["hours"], deadline_hours)
@@ -146,7 +144,8 @@ def suggested_size(
     client: WorkspaceClient, name: str, hours: float, deadline: float
 ) -> dict[str, int]:
     """The size that meets the deadline, if throughput grows in step with the size that is live."""
-    config = client.serving_endpoints.get(name).config
+    endpoint = find_endpoint(client, name)  # A model service has no size.
+    config = endpoint.config if endpoint else None
     served = (config.served_entities if config else None) or [serving.ServedEntityOutput()]
     sizes = {
         "model_units": served[0].provisioned_model_units,
@@ -160,7 +159,10 @@ def _start(
 ) -> None:
     api, version = client.serving_endpoints, str(size.version)
     if size.model_units:
-        model = serving.PtServedModel(size.entity, size.model_units, entity_version=version)
+        # By default the endpoint would grow past the size that the user agreed to pay for.
+        model = serving.PtServedModel(
+            size.entity, size.model_units, burst_scaling_enabled=False, entity_version=version
+        )
         api.create_provisioned_throughput_endpoint(
             name, serving.PtEndpointCoreConfig([model]), tags=tags
         )

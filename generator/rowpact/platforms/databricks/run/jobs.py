@@ -1,13 +1,16 @@
 """Run a target as a Databricks job, which takes one run at a time."""
 
 import io
+import posixpath
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 from databricks.sdk import WorkspaceClient
+from databricks.sdk.errors import NotFound
 from databricks.sdk.service import jobs
 from databricks.sdk.service.workspace import ExportFormat, ImportFormat
 
-from rowpact.platforms.databricks.bundle import job_name, job_settings, script_name
+from rowpact.platforms.databricks.bundle import job_name, job_settings, runtime_for, script_name
 from rowpact.platforms.databricks.render import script
 from rowpact.platforms.databricks.reports import counts_after, counts_in_log, error_text
 from rowpact.platforms.databricks.run.client import OWNER_TAG, Say, wait_for
@@ -16,6 +19,7 @@ from rowpact.platforms.databricks.tables import DatabricksJob
 from rowpact.runtime.core.engine import RunStopped
 
 ENDED = ("TERMINATED", "SKIPPED", "INTERNAL_ERROR")
+TRANSFERS = 8  # Files at a time.
 
 
 def run_job(
@@ -57,7 +61,7 @@ def _job_to_run(client: WorkspaceClient, job: DatabricksJob, say: Say) -> int:
     named = {found.job_id: found for found in listed if found.job_id}
     settings = {n: found.settings or jobs.JobSettings() for n, found in named.items()}
     deployed = [n for n in named if settings[n].deployment]
-    if deployed[1:]:
+    if len(deployed) > 1:
         message = f"{len(deployed)} deployed jobs are named {job_name(job)}, and write one table"
         raise RunStopped(f"{message}: destroy all but one")
     tagged = [n for n in named if OWNER_TAG in (settings[n].tags or ())]
@@ -66,36 +70,72 @@ def _job_to_run(client: WorkspaceClient, job: DatabricksJob, say: Say) -> int:
         if active := next(client.jobs.list_runs(job_id=other, active_only=True), None):
             raise RunStopped(f"this target is running already: let {active.run_page_url} end")
     if not deployed:
-        return _saved(client, job, f"/Users/{me}/.rowpact/{job.name}/{job.target_name}", chosen)
+        return _saved(client, job, _upload(client, job, f"/Users/{me}/.rowpact"), chosen)
     _check_up_to_date(client, job, settings[deployed[0]])
     say(f"Starting the deployed job {job_name(job)}.")
     return deployed[0]
 
 
+def _code(job: DatabricksJob, folder: str) -> dict[str, str]:
+    """The script and the runtime modules that it imports, by path, with the script in `folder`."""
+    text = script(job)
+    files = {script_name(job): text} | runtime_for(job, text)
+    return {posixpath.normpath(f"{folder}/{path}"): text for path, text in files.items()}
+
+
 def _check_up_to_date(
     client: WorkspaceClient, job: DatabricksJob, deployed: jobs.JobSettings
 ) -> None:
-    for task in deployed.tasks or ():
-        file = task.sql_task and task.sql_task.file
-        python = task.spark_python_task
-        if path := file.path if file else python and python.python_file:
-            with client.workspace.download(path, format=ExportFormat.AUTO) as code:
-                if code.read().splitlines() == script(job).encode().splitlines():
-                    return
-    folder = job.folder.relative_to(job.root).as_posix()
-    raise RunStopped(
-        f"the deployed job {job_name(job)} has another {script_name(job)}, and would undo this "
-        f"run: run `databricks bundle deploy` in {folder}, or try the change on another target"
-    )
+    def differs(path: str) -> bool:
+        try:
+            with client.workspace.download(path, format=ExportFormat.AUTO) as stream:
+                return stream.read().splitlines() != code[path].encode().splitlines()
+        except NotFound:
+            return True
+
+    code = _code(job, posixpath.dirname(_script_path(deployed)))
+    with ThreadPoolExecutor(TRANSFERS) as pool:
+        stale = [path for path, found in zip(code, pool.map(differs, code), strict=True) if found]
+    if stale:
+        folder = job.folder.relative_to(job.root).as_posix()
+        raise RunStopped(
+            f"the deployed job {job_name(job)} has another {posixpath.basename(stale[0])}, and "
+            f"would undo this run: run `databricks bundle deploy` in {folder}, or try the change "
+            "on another target"
+        )
 
 
-def _saved(client: WorkspaceClient, job: DatabricksJob, folder: str, job_id: int | None) -> int:
-    """Upload the script, and create or update the job that runs it."""
-    path = f"{folder}/{script_name(job)}"
+def _script_path(settings: jobs.JobSettings) -> str:
+    for task in settings.tasks or ():
+        if task.sql_task and task.sql_task.file:
+            return task.sql_task.file.path
+        if task.spark_python_task:
+            return task.spark_python_task.python_file
+    raise RunStopped(f"the deployed job {settings.name} runs no script: deploy the bundle again")
+
+
+def _upload(client: WorkspaceClient, job: DatabricksJob, home: str) -> str:
+    """Upload the code, and return the script's path.
+
+    Each target gets its own copy of the runtime, so an upload never changes another job's code.
+    """
+
+    def upload(path: str) -> None:
+        content = io.BytesIO(code[path].encode())
+        client.workspace.upload(path, content, format=ImportFormat.AUTO, overwrite=True)
+
+    folder = f"{home}/{job_name(job)}/{job.name}/{job.target_name}"
+    code = _code(job, folder)
+    for parent in sorted({posixpath.dirname(path) for path in code}):
+        client.workspace.mkdirs(parent)
+    with ThreadPoolExecutor(TRANSFERS) as pool:
+        list(pool.map(upload, code))
+    return f"{folder}/{script_name(job)}"
+
+
+def _saved(client: WorkspaceClient, job: DatabricksJob, path: str, job_id: int | None) -> int:
+    """Create or update the job that runs the script at `path`."""
     warehouse = warehouse_id(client, job) if job.target.is_sql else None
-    client.workspace.mkdirs(folder)
-    code = io.BytesIO(script(job).encode())
-    client.workspace.upload(path, code, format=ImportFormat.AUTO, overwrite=True)
     declared = job_settings(job, f"/Workspace{path}", warehouse) | {"tags": {OWNER_TAG: job.name}}
     settings = jobs.JobSettings.from_dict(declared)
     if job_id:

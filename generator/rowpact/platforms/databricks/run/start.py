@@ -25,11 +25,12 @@ def _run_here(job: DatabricksJob, options: RunOptions) -> Summary:
 
 def _run_in_workspace(job: DatabricksJob, options: RunOptions) -> Summary:
     require("databricks")
-    from rowpact.platforms.databricks.run.client import check_endpoints, connect, status_line
+    from rowpact.platforms.databricks.run.client import connect, status_line
     from rowpact.platforms.databricks.run.jobs import run_job
+    from rowpact.platforms.databricks.run.models import check_models
 
     parameters = job_parameters(options.retry_rejects, options.prune)
     with connect(job) as client, status_line() as say:
-        check_endpoints(client, job)
+        check_models(client, job)
         counts = run_job(client, job, parameters, say)
     return summary(counts, job)
