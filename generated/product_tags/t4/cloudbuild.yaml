@@ -6,10 +6,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:e7aafbe4379f"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:f5d01589cf92"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:e7aafbe4379f"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:f5d01589cf92"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -6,10 +6,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:6d8a3e660fff"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:a1b63b957378"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:6d8a3e660fff"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:a1b63b957378"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -6,10 +6,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:36a66b7a64f6"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:d6c67b14904c"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:36a66b7a64f6"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:d6c67b14904c"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -9,7 +9,7 @@ from rowpact.job.job import Job
 from rowpact.runtime.core.columns import Column
 from rowpact.runtime.core.engine import Parameters
 from rowpact.runtime.core.prompts import render
-from rowpact.runtime.core.steps import Step, output_columns
+from rowpact.runtime.core.steps import Step, output_columns, withheld_columns
 from rowpact.spec.columns import to_columns
 from rowpact.spec.loader import SpecFile
 from rowpact.spec.rules import columns_before
@@ -21,9 +21,11 @@ from rowpact.spec.values import typed, typed_row
 def resolve(file: SpecFile) -> list[Job]:
     """One job for each target."""
     spec = file.spec
-    steps = tuple(_step(step, columns_before(spec, i)) for i, step in enumerate(spec.steps))
     path = (file.path.absolute().parent.resolve() / file.path.name).relative_to(file.root)
     columns = to_columns(spec.input)
+    steps: tuple[Step, ...] = ()
+    for index, step in enumerate(spec.steps):
+        steps += (_step(step, columns_before(spec, index), withheld_columns(columns, steps)),)
     output = output_columns(columns, steps)
     return [
         Job(spec, file.root, path.as_posix(), name, target, columns, steps, output)
@@ -31,7 +33,7 @@ def resolve(file: SpecFile) -> list[Job]:
     ]
 
 
-def _step(step: StepSpec, known: Mapping[str, Column]) -> Step:
+def _step(step: StepSpec, known: Mapping[str, Column], withheld: frozenset[str]) -> Step:
     prompt, output = parse_template(step.template), to_columns(step.output)
     used = [known[slot.column] for slot in slots(prompt)]
     system = render(parse_template(step.system or ""), {})
@@ -54,7 +56,7 @@ def _step(step: StepSpec, known: Mapping[str, Column]) -> Step:
         output=output,
         parameters=Parameters(**dict(step.parameters)),
         allow_truncated=step.allow_truncated,
-        sensitive=any(column.sensitive for column in used),
+        sensitive=any(column.name in withheld for column in used),
     )
 
 

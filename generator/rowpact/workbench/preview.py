@@ -11,10 +11,11 @@ from rowpact.job.job import Job
 from rowpact.platforms.registry import capabilities_of
 from rowpact.runtime.core.prompts import Slot, render, text_form
 from rowpact.runtime.core.rows import Place, Row
-from rowpact.runtime.core.steps import Reject, Step
+from rowpact.runtime.core.steps import Reject, Step, withheld_columns
 from rowpact.workbench.trial.ask import Trial
 
 VALUE_CHARACTERS = 120
+WITHHELD = "<withheld: it may quote a sensitive column>"
 
 
 def preview_report(job: Job, rows: Sequence[Row], trial: Trial | None) -> dict[str, Any]:
@@ -47,7 +48,7 @@ def _shared(job: Job, step: Step) -> list[dict[str, str]]:
 def _exchanges(
     job: Job, step: Step, rows: Sequence[Row], trial: Trial | None
 ) -> Iterator[dict[str, Any]]:
-    hidden = {column.name for column in job.input if column.sensitive}
+    hidden = withheld_columns(job.input, job.steps)
     for index, (values, place, reject) in enumerate(rows):
         if trial and index not in trial.answers[step.name]:
             continue
@@ -62,7 +63,7 @@ def _exchanges(
             if isinstance(verdict, Reject):
                 exchange["reject"] = {"reason": verdict.reason, "detail": verdict.detail}
             else:
-                exchange["output"] = verdict
+                exchange["output"] = {k: WITHHELD if k in hidden else v for k, v in verdict.items()}
         yield exchange
 
 
@@ -71,11 +72,11 @@ def _may_apply(step: Step, values: dict[str, Any]) -> bool:
     return replace(step, when=known).applies_to(values)
 
 
-def _masked(part: str | Slot, hidden: set[str], values: dict[str, Any]) -> str | Slot:
-    if isinstance(part, Slot) and part.column in hidden:
-        return f"<sensitive {part.column}>"
+def _masked(part: str | Slot, hidden: frozenset[str], values: dict[str, Any]) -> str | Slot:
     if isinstance(part, Slot) and part.column not in values:
         return f"<{part.column}, not yet answered>"
+    if isinstance(part, Slot) and part.column in hidden:
+        return f"<sensitive {part.column}>"
     return part
 
 
@@ -88,22 +89,23 @@ def show_preview(report: dict[str, Any]) -> None:
         if not step["rows"]:
             show("None of these rows reaches this step.", "")
             continue
-        answered = "answer" in step["rows"][0]
-        rows = [
-            (row["place"].rpartition(", ")[2], row["prompt"], *(_result(row) if answered else ()))
-            for row in step["rows"]
-        ]
-        show(table(("row", "prompt", *("answer", "result") * answered), rows), "")
+        headings = ["row", "prompt"]
+        if "answer" in step["rows"][0]:
+            headings += ["answer", "result"]
+        show(table(headings, [_cells(row) for row in step["rows"]]), "")
     for detail in report["rejected_input"]:
         show(plain(f"Rejected as input: {detail}", "red"))
     if "calls" in report:
         show(f"{report['calls']:,} call(s) made, {report['reused']:,} found in the ledger.")
 
 
+def _cells(row: dict[str, Any]) -> tuple[str | Text, ...]:
+    place = row["place"].rpartition(", ")[2]
+    return (place, row["prompt"], *_result(row)) if "answer" in row else (place, row["prompt"])
+
+
 def _result(row: dict[str, Any]) -> tuple[str, Text]:
-    answer = (
-        "<withheld: it may quote a sensitive column>" if row["answer"] is None else row["answer"]
-    )
+    answer = WITHHELD if row["answer"] is None else row["answer"]
     if "reject" in row:
         return answer, plain("rejected, {reason}: {detail}".format(**row["reject"]), "red")
     name, value = next(iter(row["output"].items()))

@@ -19,7 +19,9 @@ from .flags import Flags
 # Beam's default runner would first try to download Prism.
 LOCAL_RUNNER = "--runner=FnApiRunner"
 # A runner hands back a worker's error as text.
-STOPPED = re.compile(r"(?:RunStopped|Unavailable): (.*?)(?: \[while running .*)?$", re.MULTILINE)
+STOPPED = re.compile(
+    r"(?:RunStopped|TooSlow|Unavailable): (.*?)(?: \[while running .*)?$", re.MULTILINE
+)
 INTERRUPTED = re.compile("(RuntimeError: )?KeyboardInterrupt")
 
 Build = Callable[[beam.Pipeline, Flags], None]

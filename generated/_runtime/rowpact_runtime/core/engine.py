@@ -11,6 +11,7 @@ Status = Literal["ok", "truncated", "too_long", "model_error"]
 # The schema keywords that may guide decoding. A decoder that enforced any other would end a value
 # early: under `maximum: 100`, 750 comes out as 75. The contract checks the others afterwards.
 GUIDING_KEYWORDS = ("type", "enum", "properties", "required", "additionalProperties", "items")
+NUMBER = re.compile(r"(?<![A-Za-z])[0-9]|[0-9]$")  # As in "5 stars" and "P1", but not "B2B".
 
 # Each is a way in which some server, or the keras engine, says that a prompt does not fit.
 CONTEXT_LIMIT = re.compile(
@@ -30,6 +31,10 @@ RATE_LIMIT = re.compile(r"rate[ _-]?limit|per[ _]min", re.IGNORECASE)
 
 class RunStopped(Exception):
     """The run cannot go on, and no single row is to blame. The message is for the user."""
+
+
+class TooSlow(RunStopped):
+    """Most of the requests that were asked together outlast the timeout."""
 
 
 class Unavailable(RunStopped):
@@ -56,6 +61,8 @@ class Task:
     system: str = ""
     examples: tuple[tuple[str, str], ...] = ()
     parameters: Parameters = Parameters()
+    # No error may quote these prompts. This is never sent, so it is no part of an identity.
+    sensitive: bool = False
 
     def preamble(self) -> str:
         """The shared text as one string, for a model that takes no chat turns."""
@@ -90,12 +97,13 @@ class Answer(NamedTuple):
 def guiding_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
     """What a decoder may enforce of a task's schema, so that it never ends a value early."""
     kept = {keyword: value for keyword, value in schema.items() if keyword in GUIDING_KEYWORDS}
-    if "enum" not in kept:
-        # Held to an integer, 2.5 would come out as 2.
-        if kept.get("type") == "integer":
-            kept["type"] = "number"
-        elif kept.get("type") == ["integer", "null"]:
-            kept["type"] = ["number", "null"]
+    # Held to a list of 1 to 5 stars, 10 would come out as 1. Held to an integer, 2.5 would be 2.
+    if any(NUMBER.search(str(value)) for value in kept.get("enum", ())):
+        del kept["enum"]
+    if kept.get("type") == "integer":
+        kept["type"] = "number"
+    elif kept.get("type") == ["integer", "null"]:
+        kept["type"] = ["number", "null"]
     if "items" in kept:
         kept["items"] = guiding_schema(kept["items"])
     if "properties" in kept:

@@ -1,7 +1,7 @@
 """A row on its way through a pipeline."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from .columns import Column, Values
@@ -81,10 +81,9 @@ def skipped(row: Row, step: Step) -> Row:
     return answered(row, {column.name: None for column in step.output})
 
 
-def reject_record(row: Row, columns: Sequence[Column]) -> dict[str, Any]:
-    """A rejected row as it is stored. `columns` are the input columns."""
-    hidden = {ROW_ID, *(column.name for column in columns if column.sensitive)}
-    values = {name: value for name, value in row.values.items() if name not in hidden}
+def reject_record(row: Row, withheld: Collection[str]) -> dict[str, Any]:
+    """A rejected row as it is stored, without the columns that `withheld_columns` names."""
+    values = {k: v for k, v in row.values.items() if k != ROW_ID and k not in withheld}
     assert row.reject
     return {"row": values, **row.reject._asdict()}
 

@@ -42,7 +42,7 @@ class Step:
     output: tuple[Column, ...]
     parameters: Parameters = field(default_factory=Parameters)
     allow_truncated: bool = False
-    sensitive: bool = False  # The prompt holds a sensitive column, which an answer may echo.
+    sensitive: bool = False  # The prompt uses a withheld column, which an answer may echo.
 
     @cached_property
     def task(self) -> Task:
@@ -52,7 +52,9 @@ class Step:
             schema = self.output[0].json_schema()
             if self.format == "text":
                 schema["type"] = "string"
-        return Task(self.format, schema, self.system, self.examples, self.parameters)
+        return Task(
+            self.format, schema, self.system, self.examples, self.parameters, self.sensitive
+        )
 
     def applies_to(self, row: Values) -> bool:
         return all(row[column] in values for column, values in self.when.items())
@@ -104,6 +106,27 @@ def output_columns(input_columns: Sequence[Column], steps: Sequence[Step]) -> tu
     """The sink's columns. Those of a step that may be skipped are nullable."""
     added = (replace(c, nullable=c.nullable or bool(s.when)) for s in steps for c in s.output)
     return *(column for column in input_columns if not column.sensitive), *added
+
+
+def withheld_columns(input_columns: Sequence[Column], steps: Sequence[Step]) -> frozenset[str]:
+    """The names of the columns that no reject, report or log may show.
+
+    These are the sensitive columns, and each answer that may quote one.
+    """
+    answers = (column for step in steps if step.sensitive for column in step.output)
+    return frozenset(
+        [column.name for column in input_columns if column.sensitive]
+        + [column.name for column in answers if _can_quote(column)]
+    )
+
+
+def _can_quote(column: Column) -> bool:
+    """An enum or a boolean holds only what the spec itself spells out."""
+    if column.items:
+        return _can_quote(column.items)
+    if column.fields:
+        return any(map(_can_quote, column.fields))
+    return not column.enum and column.type != "boolean"
 
 
 def without_thinking(answer: str) -> str:

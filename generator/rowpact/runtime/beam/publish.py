@@ -12,7 +12,7 @@ from ..core.columns import Column
 from ..core.engine import RunStopped
 from ..core.gate import by_prefix, refusal
 from ..core.rows import REJECT_COLUMNS, reject_record
-from ..core.steps import output_columns
+from ..core.steps import output_columns, withheld_columns
 from ..core.summary import Summary
 from .batch import Batch, Run
 from .flags import Flags
@@ -32,7 +32,7 @@ class Publish(beam.PTransform):
         batch.rejects.claim(batch.name, "rejects")
         batch.ledger.claim(batch.name)
         columns = output_columns(batch.input, batch.steps)
-        sort = beam.ParDo(_Sort(batch.input, columns))
+        sort = beam.ParDo(_Sort(withheld_columns(batch.input, batch.steps), columns))
         parts = rows | "Sort" >> sort.with_outputs(REJECTED, SAMPLE, TALLY, main=OUTPUT)
         output = parts[OUTPUT] | "Stage output" >> _stage(batch.sink, columns, run_id)
         rejects = parts[REJECTED] | "Stage rejects" >> _stage(batch.rejects, REJECT_COLUMNS, run_id)
@@ -61,8 +61,8 @@ def _stage(records: Any, destination: Any, columns: Any, run_id: str) -> Any:
 
 
 class _Sort(Counting):
-    def __init__(self, input_columns: Sequence[Column], output: Sequence[Column]) -> None:
-        self.input_columns, self.names = input_columns, [column.name for column in output]
+    def __init__(self, withheld: frozenset[str], output: Sequence[Column]) -> None:
+        self.withheld, self.names = withheld, [column.name for column in output]
 
     def process(self, row: Any) -> Iterator[Any]:
         values, place, reject = row
@@ -75,7 +75,7 @@ class _Sort(Counting):
         self.counts[f"rejected.{reason}"] += 1
         if self.counts[f"rejected.{reason}"] == 1:
             yield beam.TaggedOutput(SAMPLE, (place, reason, detail))
-        yield beam.TaggedOutput(REJECTED, (place, reject_record(row, self.input_columns)))
+        yield beam.TaggedOutput(REJECTED, (place, reject_record(row, self.withheld)))
 
 
 def _finish(

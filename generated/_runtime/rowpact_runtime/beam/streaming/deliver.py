@@ -8,7 +8,7 @@ from apache_beam.metrics import Metrics
 
 from ...core.engine import RunStopped
 from ...core.rows import REJECT_COLUMNS, Place, Row, reject_record
-from ...core.steps import Reject, output_columns
+from ...core.steps import Reject, output_columns, withheld_columns
 from ..oversize import reject_parts
 from ..tally import NAMESPACE
 from .stream import Stream
@@ -25,14 +25,15 @@ class Deliver(beam.PTransform):
     def expand(self, rows: Any) -> Any:
         stream, watch = self.stream, self.stream.watch(rows.pipeline)
         columns = output_columns(stream.input, stream.steps)
+        withheld = withheld_columns(stream.input, stream.steps)
         stream.sink.prepare(stream.name, OUTPUT, columns)
         stream.rejects.prepare(stream.name, "rejects", REJECT_COLUMNS)
-        sort = beam.FlatMap(_sort, stream.input, columns).with_outputs(REJECTED, main=OUTPUT)
+        sort = beam.FlatMap(_sort, withheld, columns).with_outputs(REJECTED, main=OUTPUT)
         parts = rows | "Sort" >> sort
         refused = (
             parts[OUTPUT]
             | "Write output" >> _write(stream.sink, columns, watch)
-            | "Refused" >> beam.MapTuple(_sink_reject)
+            | "Refused" >> beam.MapTuple(_sink_reject, withheld)
         )
         return (
             (parts[REJECTED], refused)
@@ -48,16 +49,16 @@ def _write(records: Any, outlet: Any, columns: Any, watch: Watch) -> Any:
     return outlet.write(records, columns, watch)
 
 
-def _sort(row: Any, input_columns: Any, columns: Any) -> Iterator[Any]:
+def _sort(row: Any, withheld: frozenset[str], columns: Any) -> Iterator[Any]:
     Metrics.counter(NAMESPACE, "rows_in").inc()
     if row.reject:
-        yield beam.TaggedOutput(REJECTED, reject_record(row, input_columns))
+        yield beam.TaggedOutput(REJECTED, reject_record(row, withheld))
     else:
         yield {column.name: row.values[column.name] for column in columns}
 
 
-def _sink_reject(record: Any, why: Any) -> Any:
-    return reject_record(Row(record, Place("", 0, "", 0), Reject(None, "sink", why)), ())
+def _sink_reject(record: Any, why: Any, withheld: frozenset[str]) -> Any:
+    return reject_record(Row(record, Place("", 0, "", 0), Reject(None, "sink", why)), withheld)
 
 
 def _counted_parts(reject: Any, limit: int) -> Any:

@@ -28,7 +28,7 @@ from rowpact.platforms.stand_in import keras_model
 from rowpact.runtime.core.engine import Model, RunStopped
 from rowpact.runtime.core.gate import refusal
 from rowpact.runtime.core.rows import reject_record
-from rowpact.runtime.core.steps import Step, output_columns
+from rowpact.runtime.core.steps import Step, output_columns, withheld_columns
 from rowpact.runtime.core.summary import Summary
 from rowpact.runtime.engines.keras.model import KerasModel
 from rowpact.runtime.io.jsonl_format import Jsonl
@@ -48,7 +48,9 @@ def run_locally(job: DatabricksJob, options: RunOptions) -> Summary:
         raise RunStopped(f"the run would replace {options.input}: copy it elsewhere first")
     # A typed table cannot hold a row that the file's reader refuses, so the job never sees those.
     rows = list(file_rows(options.input, job.input))
-    unread = [reject_record(row, job.input) for row in rows if row.reject]
+    unread = [
+        reject_record(row, withheld_columns(job.input, job.steps)) for row in rows if row.reject
+    ]
     counts = {"rows_in": len(rows), "rows_out": len(rows) - len(unread)}
     if unread and (why := refusal(counts, job.spec.quality.max_reject_rate, True)):
         _write(rejects, unread)
