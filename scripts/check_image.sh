@@ -56,11 +56,12 @@ build() {
   mkdir -p "$work/project/specs"
   cp "$repository/scripts/check_image.yaml" "$work/project/specs"
   (cd "$work/project" && rowpact generate)
-  local folder=$work/project/generated/check_image/$target
+  local context=$work/project/generated folder=$work/project/generated/check_image/$target
   install -D /dev/null "$folder/check_image_pipeline/__pycache__/stray"
+  install -D /dev/null "$context/_runtime/rowpact_runtime/stray.py"
   builder build "$policy" --isolation chroot --pull-never --disable-compression --tag "$target" \
     --build-arg BASE=localhost/base --build-arg BEAM=localhost/programs \
-    --build-arg LAUNCHER=localhost/programs "$folder"
+    --build-arg LAUNCHER=localhost/programs --file "$folder/Dockerfile" "$context"
 }
 
 run() {
@@ -70,7 +71,8 @@ run() {
     builder run --isolation chroot --volume "$work/project:/project" --workingdir / "$container" "$@"
   }
   inside test ! -e /pipeline/check_image_pipeline/__pycache__/stray
-  inside python -c 'import check_image_pipeline.pipeline'
+  inside test ! -e /pipeline/rowpact_runtime/stray.py
+  inside python -c 'import rowpact_runtime, check_image_pipeline.pipeline'
   if [ "$target" = dataflow ]; then
     inside test -x /opt/apache/beam/boot -a -x /opt/google/dataflow/python_template_launcher
     inside python /pipeline/main.py --help

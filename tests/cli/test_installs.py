@@ -51,7 +51,7 @@ def test_the_base_install_generates_the_examples(tmp_path, origin):
 
 
 def test_a_generated_folder_runs_on_its_own_requirements(tmp_path):
-    """Both engines, and Parquet, which needs a library of its own."""
+    """From the checkout and from an export, with both engines, and Parquet's own library."""
     with Server() as server:
         project = Project(tmp_path / "project", server.url)
         output = {"vector": {"type": "vector", "dimensions": 384}}
@@ -64,6 +64,16 @@ def test_a_generated_folder_runs_on_its_own_requirements(tmp_path):
         python = environment(tmp_path / "env", "-r", project.folder / "requirements.txt") / "python"
         assert subprocess.run([python, "-c", "import rowpact"], capture_output=True).returncode
         assert "rows out  3" in project.run(python=python)
+
+        shipped = tmp_path / "shipped"
+        assert project.cli("export", "folder", "specs/job.yaml", shipped).exit_code == 0
+        for name in ("rows.jsonl", "out"):
+            shutil.move(project.root / name, shipped)
+        shutil.rmtree(project.root)
+        with (shipped / "rows.jsonl").open("a") as rows:
+            rows.write('{"id": 3, "text": "new"}\n')
+        done = subprocess.run([python, shipped / "main.py"], capture_output=True, text=True)
+        assert "rows out  4" in done.stderr, done.stderr
 
 
 def test_the_extras_pin_what_pipelines_pin():

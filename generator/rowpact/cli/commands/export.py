@@ -2,17 +2,43 @@ from pathlib import Path
 
 import click
 
-from rowpact.cli.options import echo_json, json_option, spec_argument
+from rowpact.cli.options import echo_json, json_option, spec_argument, target_option
 from rowpact.console.errors import WrongCall, require
 
 
 @click.group("export")
 def command() -> None:
-    """Write a spec's contract in another format.
+    """Write a spec's contract in another format, or a target as a folder of its own.
 
     \b
+    rowpact export folder specs/reviews.yaml --target local ../reviews
     rowpact export odcs specs/reviews.yaml > reviews.odcs.yaml
     """
+
+
+@command.command("folder")
+@click.argument("spec", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@target_option
+@json_option
+def folder(spec: Path, folder: Path, target: str | None, as_json: bool) -> None:
+    """Write a target's code with its own copy of the runtime, to ship it elsewhere.
+
+    Exporting again updates the folder. Files that rowpact did not write there,
+    or that were edited since, are never replaced. Data and weights are not copied.
+
+    \b
+    rowpact export folder specs/reviews.yaml --target local ../reviews
+    """
+    from rowpact.cli.generated import export
+    from rowpact.cli.project import load_job
+
+    job, _ = load_job(spec, target)
+    changes = export(job, folder)
+    if as_json:
+        echo_json({"folder": str(folder), "changes": {str(c.path): c.kind for c in changes}})
+    else:
+        click.echo(f"Exported {job.name}/{job.target_name} to {folder}.")
 
 
 @command.command("odcs")
