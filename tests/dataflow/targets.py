@@ -12,7 +12,7 @@ STORED_GEMMA = {"engine": "keras", "path": "gs://my-bucket/gemma.keras"}
 REMOTE_MODEL = {"engine": "openai", "base_url": "http://models.internal/v1", "name": "m"}
 
 
-def on_dataflow(project, **settings):
+def on_dataflow(project, /, **settings):
     project.target |= {
         "source": {"type": "jsonl", "path": "gs://my-bucket/rows.jsonl"},
         "sink": {"type": "jsonl", "path": "gs://my-bucket/x"},

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,8 +12,10 @@ import pytest
 import yaml
 
 from rowpact.cli.project import load_jobs
+from rowpact.platforms import runtime_files
 from rowpact.platforms.beam import versions
 from rowpact.platforms.beam.render import render
+from rowpact.platforms.rendering import write_file
 from tests.dataflow.targets import REMOTE_MODEL, STORED_GEMMA, as_stream, on_dataflow
 from tests.support.project import REPOSITORY
 
@@ -46,7 +49,7 @@ def test_every_dockerfile_passes_hadolint(targets, tmp_path):
 
 def test_every_set_of_requirements_resolves_for_linux(targets):
     resolved = ""
-    for text in distinct(targets, "requirements.txt"):
+    for text in [*distinct(targets, "requirements.txt"), f"{versions.CUDA}\n{versions.OLD_CUDNN}"]:
         command = [tool("uv"), "pip", "compile", "-", "--quiet", "--no-annotate", *PLATFORM]
         done = subprocess.run(command, input=text, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
@@ -88,9 +91,57 @@ def test_the_tag_follows_the_code(project):
     assert tag() == first
     metadata = json.loads((project.folder / "metadata.json").read_text())
     assert metadata["description"].startswith(project.spec["description"])
+    assert [p["name"] for p in metadata["parameters"]] == ["retry_rejects", "prune", "allow_shrink"]
     assert all(p.keys() >= {"name", "label", "helpText"} for p in metadata["parameters"])
     project.step["prompt"] = "Again: {{ text }}"
     assert tag() != first
+
+
+def test_the_tag_covers_exactly_the_modules_in_the_image(project, monkeypatch):
+    def image(edited=""):
+        def module(name):
+            found = read_module(name)
+            return found._replace(text=found.text + "# Edited.") if name == edited else found
+
+        monkeypatch.setattr(runtime_files, "_module", module)
+        project.generate()
+        return yaml.safe_load((project.folder / "cloudbuild.yaml").read_text())["images"]
+
+    read_module = runtime_files._module
+    other = project.target | {"sink": {"type": "parquet", "path": "out/other"}}
+    project.spec["targets"]["other"] = other
+    on_dataflow(project)
+    assert image() == image("io.parquet_format") != image("core.steps")
+    allowed = (project.folder / "Dockerfile.dockerignore").read_text()
+    assert "core/steps.py" in allowed and "parquet_format" not in allowed
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_what_the_dockerfile_copies_is_enough_to_start(project, tmp_path, exported):
+    on_dataflow(project)
+    project.generate()
+    folder = context = tmp_path / "shipped"
+    if exported:
+        project.cli("export", "folder", "specs/job.yaml", folder)
+    else:
+        folder, context = project.folder, project.root / "generated"
+    sent, image = tmp_path / "sent", tmp_path / "image"
+    for path in re.findall("^!(.*)", (folder / "Dockerfile.dockerignore").read_text(), re.M):
+        write_file(sent / path, (context / path).read_bytes())
+    image.mkdir()
+    for source, place in re.findall(
+        r"^COPY (\S+) (\S+)$", (folder / "Dockerfile").read_text(), re.M
+    ):
+        (shutil.copy if place == "." else shutil.copytree)(sent / source, image / place)
+    shutil.rmtree(context)
+    subprocess.run([sys.executable, image / "main.py", "--help"], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(("gpu", "is_old"), [("v100", True), ("p4", True), ("t4", False)])
+def test_an_old_gpu_gets_a_cudnn_that_still_runs_on_it(project, gpu, is_old):
+    on_dataflow(project, gpu=f"nvidia-tesla-{gpu}")["model"] = STORED_GEMMA
+    project.generate()
+    assert ("cudnn-cu12==9.10." in (project.folder / "requirements.txt").read_text()) == is_old
 
 
 def test_save_model_puts_a_preset_where_the_pipeline_loads_it(project, cloud, tmp_path):

@@ -36,10 +36,11 @@ runpy.run_path("main.py", run_name="__main__")
 """
 # It answers that there is no image until one has been built.
 GCLOUD = """#!/bin/sh
+[ "$4" = --help ] && { echo "$GCLOUD_HELP"; exit; }
 echo "$*" >> "$0.log"
 case "$1 $2" in
   "artifacts docker") test -e "$0.built" ;;
-  "builds submit") test -e cloudbuild.yaml && touch "$0.built" ;;
+  "builds submit") test -e cloudbuild.yaml -a -e "$3/${5#*=}" && touch "$0.built" ;;
 esac
 """
 
@@ -120,10 +121,11 @@ def test_network_and_security_settings_reach_the_request(project, cloud, tmp_pat
         service_account="w@my-project.iam.gserviceaccount.com",
         subnetwork="regions/us-central1/subnetworks/private",
         public_ips=False,
+        min_workers=2,
+        temp_location="gs://my-bucket",
         kms_key=key,
         labels={"team": "support", "tier": 1},
         options={
-            "num_workers": 2,
             "experiments": ["a", "b=it's $x"],
             "enable_hot_key_logging": True,
         },
@@ -136,6 +138,8 @@ def test_network_and_security_settings_reach_the_request(project, cloud, tmp_pat
     pool = {k.replace("_", "").lower(): v for k, v in environment["workerpools"][0].items()}
     assert (job["name"], job["labels"]) == ("flex", {"team": "support", "tier": "1"})
     assert environment["serviceaccountemail"] == "w@my-project.iam.gserviceaccount.com"
+    assert environment["serviceoptions"] == ["min_num_workers=2"]
+    assert "/my-bucket/" in environment["tempstorageprefix"]
     assert environment["servicekmskeyname"] == key
     assert {"a", "b=it's $x"} <= set(environment["experiments"])
     assert pool["subnetwork"] == "regions/us-central1/subnetworks/private"
@@ -169,13 +173,14 @@ def test_run_builds_launches_updates_and_drains(project, cloud, gcloud, monkeypa
 def test_launch_sh_builds_only_when_the_image_is_missing(project, cloud, gcloud):
     on_dataflow(project, public_ips=False)
     project.generate()
-    for _ in range(2):
+    for help_text in ("--launcher-vm-timeout-secs=SECONDS", "an older gcloud"):
         command = [project.folder / "launch.sh", "--parameters=prune=true"]
-        subprocess.run(command, env=os.environ | cloud.env, check=True)
+        subprocess.run(command, env=os.environ | cloud.env | {"GCLOUD_HELP": help_text}, check=True)
     kinds = [" ".join(call.split()[:3]) for call in gcloud()]
     launch = ["dataflow flex-template build", "dataflow flex-template run"]
     find = "artifacts docker images"
     assert kinds == [find, "builds submit ../..", *launch, find, *launch]
+    assert gcloud()[3].endswith("--launcher-vm-timeout-secs=1800 --parameters=prune=true")
     assert gcloud()[-1].endswith("--disable-public-ips --parameters=prune=true")
 
 

@@ -19,6 +19,11 @@ gcloud dataflow flex-template build gs://my-bucket/dataflow/templates/gemma-pizz
   --metadata-file=metadata.json \
   --project=my-project
 
+# The launcher must pull the image within 12 minutes, unless gcloud is new enough to ask for more.
+if gcloud dataflow flex-template run --help | grep launcher-vm-timeout-secs >/dev/null; then
+  set -- --launcher-vm-timeout-secs=1800 "$@"
+fi
+
 gcloud dataflow flex-template run gemma-pizza-dataflow \
   --template-file-gcs-location=gs://my-bucket/dataflow/templates/gemma-pizza-dataflow.json \
   --project=my-project \

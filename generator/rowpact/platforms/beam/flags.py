@@ -1,6 +1,5 @@
 """The flags that send a pipeline to Dataflow."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,24 +19,25 @@ NEWEST_ON_DEFAULT_DRIVER = 9.0
 
 def job_name(job: Job[BeamTarget], dataflow: Dataflow) -> str:
     """It never changes, so Dataflow runs one job at a time for a target, and --update finds it."""
-    name = re.sub("_", "-", f"{job.name}-{job.target_name}".lower())
+    name = f"{job.name}-{job.target_name}".lower().replace("_", "-")
     is_valid = len(name) <= 63 and not name.endswith("-")
     return dataflow.job_name or (name if is_valid else f"{name[:54]}-{digest(name)[:8]}")
 
 
+def temp_folder(dataflow: Dataflow) -> str:
+    """Beam refuses a bucket's name that has no slash after it, and makes a bucket of its own."""
+    is_bucket = "/" not in dataflow.temp_location.removeprefix("gs://")
+    return f"{dataflow.temp_location}/" if is_bucket else dataflow.temp_location
+
+
 def dataflow_flags(job: Job[BeamTarget], dataflow: Dataflow, image: str) -> list[str]:
     sized, streams = worker(job, dataflow), job.target.streams
-    # By default a worker starts a process for each vCPU, and each would load the model.
-    experiments = [
-        "use_runner_v2",
-        *["no_use_multiple_sdk_containers"] * bool(weighted_models(job)),
-    ]
     chosen = {
         "runner": "DataflowRunner",
         "project": dataflow.project,
         "region": dataflow.region,
         "job_name": job_name(job, dataflow),
-        "temp_location": dataflow.temp_location,
+        "temp_location": temp_folder(dataflow),
         "sdk_container_image": image,
         "sdk_location": "container",
         "image_python": dataflow.python or versions.PYTHON,
@@ -46,10 +46,11 @@ def dataflow_flags(job: Job[BeamTarget], dataflow: Dataflow, image: str) -> list
         "streaming": streams,
         "machine_type": sized.machine_type,
         "disk_size_gb": sized.disk_gb,
+        "num_workers": dataflow.min_workers,
         "max_num_workers": sized.max_workers,
         "number_of_worker_harness_threads": _threads(job, dataflow),
-        "dataflow_service_options": dataflow.gpu and _accelerator(dataflow.gpu, engines(job)),
-        "experiments": (*experiments, "disable_logging_submission_environment"),
+        "dataflow_service_options": tuple(_service_options(job, dataflow)),
+        "experiments": tuple(_experiments(job)),
         "service_account_email": dataflow.service_account,
         "subnetwork": dataflow.subnetwork,
         "no_use_public_ips": not dataflow.public_ips,
@@ -58,6 +59,21 @@ def dataflow_flags(job: Job[BeamTarget], dataflow: Dataflow, image: str) -> list
     }
     settings = [*chosen.items(), *dataflow.options.items()]
     return [flag for name, value in settings for flag in _flags(name, value)]
+
+
+def _experiments(job: Job[BeamTarget]) -> Iterator[str]:
+    yield "use_runner_v2"
+    if weighted_models(job):
+        # By default a worker starts a process for each vCPU, and each would load the model.
+        yield "no_use_multiple_sdk_containers"
+    yield "disable_logging_submission_environment"
+
+
+def _service_options(job: Job[BeamTarget], dataflow: Dataflow) -> Iterator[str]:
+    if dataflow.gpu:
+        yield _accelerator(dataflow.gpu, engines(job))
+    if dataflow.min_workers:
+        yield f"min_num_workers={dataflow.min_workers}"
 
 
 def _threads(job: Job[BeamTarget], dataflow: Dataflow) -> int | None:
@@ -69,7 +85,7 @@ def _threads(job: Job[BeamTarget], dataflow: Dataflow) -> int | None:
 def _accelerator(gpu: Gpu, used: set[str]) -> str:
     # vLLM is built for CUDA 13, which the default driver cannot run.
     needs_latest = "vllm" in used or GPUS[gpu.type].capability > NEWEST_ON_DEFAULT_DRIVER
-    driver = "install-nvidia-driver" + ":latest" * needs_latest
+    driver = "install-nvidia-driver:latest" if needs_latest else "install-nvidia-driver"
     return f"worker_accelerator=type:{gpu.type};count:{gpu.count};{driver}"
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from rowpact.job.job import Job
-from rowpact.platforms.beam.flags import job_name
+from rowpact.platforms.beam.flags import job_name, temp_folder
 from rowpact.platforms.beam.spec.dataflow import Dataflow
 from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.platforms.runtime_files import SHARED_FOLDER
@@ -57,8 +57,8 @@ def commands(job: Job[BeamTarget], dataflow: Dataflow, image: str) -> dict[str, 
             f"--template-file-gcs-location={template}",
             project,
             f"--region={dataflow.region}",
-            f"--temp-location={dataflow.temp_location}",
-            f"--staging-location={dataflow.temp_location}",
+            f"--temp-location={temp_folder(dataflow)}",
+            f"--staging-location={temp_folder(dataflow)}",
             # The launch has a time limit, which includes pulling the image.
             "--launcher-machine-type=n1-standard-8",
             *(f"--{flag}={value}" for flag, value in launcher.items() if value),

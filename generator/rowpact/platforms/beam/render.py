@@ -8,6 +8,7 @@ from rowpact.job.job import Job
 from rowpact.platforms.beam import versions
 from rowpact.platforms.beam.flags import dataflow_flags, job_name
 from rowpact.platforms.beam.gcloud import build_paths, commands
+from rowpact.platforms.beam.gpus import GPUS
 from rowpact.platforms.beam.models import engines, step_models
 from rowpact.platforms.beam.needs import needs, services, uses_google_cloud
 from rowpact.platforms.beam.places import places
@@ -25,6 +26,7 @@ DATAFLOW_FILES = (".gcloudignore", "cloudbuild.yaml", "launch.sh")
 BATCH_PARAMETERS = {
     "retry_rejects": ("Retry rejects", "Ask again where a recorded answer was bad."),
     "prune": ("Prune the ledger", "Delete the recorded answers that no row needs."),
+    "allow_shrink": ("Allow shrinking", "Publish even if the source lost most of its rows."),
 }
 
 
@@ -69,6 +71,8 @@ def requirements(job: Job[BeamTarget]) -> list[str]:
         lines += versions.KERAS
         if dataflow and dataflow.gpu:
             lines.append(versions.CUDA)
+            if GPUS[dataflow.gpu.type].capability < versions.OLDEST_FOR_NEW_CUDNN:
+                lines.append(versions.OLD_CUDNN)
     if "vllm" in used:
         lines += versions.VLLM
     return list(dict.fromkeys(lines))

@@ -102,7 +102,7 @@ def host_gb(models: list[Weighted]) -> float:
 
 def worker(job: Job[BeamTarget], dataflow: Dataflow) -> Worker:
     models, gpu = weighted_models(job), dataflow.gpu
-    max_workers = dataflow.max_workers or (1 if gpu else 4)
+    max_workers = dataflow.most_workers
     if not models:
         return Worker(dataflow.machine_type, dataflow.disk_gb, max_workers)
     float32_gb = 4 * sum(billions(model) or UNKNOWN_BILLIONS for model in models)

@@ -22,3 +22,7 @@ KERAS = (
 ONLY_LINUX = '; sys_platform == "linux"'
 CUDA = f"jax[cuda12]=={JAX}{ONLY_LINUX}"
 VLLM = (f"apache-beam[vllm]=={BEAM}{ONLY_LINUX}", HUB)  # Beam's extra pins vLLM.
+
+# Newer releases of cuDNN run only on this compute capability and above, so not on a V100 or a P4.
+OLDEST_FOR_NEW_CUDNN = 7.5
+OLD_CUDNN = f"nvidia-cudnn-cu12==9.10.2.21{ONLY_LINUX}"

@@ -22,16 +22,25 @@ DECIDED = {
     "disk_size_gb": "disk_gb",
     "labels": "labels",
     "max_num_workers": "max_workers",
-    "sdk_container_image": "image",
+    **dict.fromkeys(("sdk_container_image", "worker_harness_container_image"), "image"),
     "service_account_email": "service_account",
 }
+CHOICES = {
+    "autoscaling_algorithm": ("NONE", "THROUGHPUT_BASED"),
+    "flexrs_goal": ("COST_OPTIMIZED", "SPEED_OPTIMIZED"),
+}
+ARM_MACHINES = ("t2a-", "c4a-", "n4a-")
 NOT_THERE = "Dataflow's workers cannot reach this machine"
 LOOPBACK = re.compile(r"https?://(localhost|127\.[0-9.]+|0\.0\.0\.0|\[::1\])[:/]")
 
 
 def check_dataflow(job: Job[BeamTarget], dataflow: Dataflow) -> Iterator[Problem]:
     yield from _check_reach(job)
-    yield from _check_settings(job, dataflow)
+    for key, message in _setting_problems(dataflow):
+        yield Problem(job.key_path("dataflow", key), message)
+    for name, value in dataflow.options.items():
+        if problem := _option_problem(job, dataflow, name, value):
+            yield Problem(job.key_path("dataflow", "options", name), problem, at_key=True)
     for step, model in step_models(job).items():
         for key, message, warning in _model_problems(model, dataflow):
             yield Problem(job.key_path(*model_key(job, step), key), message, warning)
@@ -56,17 +65,55 @@ def _check_reach(job: Job[BeamTarget]) -> Iterator[Problem]:
             yield Problem(job.key_path(*where), f"{NOT_THERE}: use a gs:// path")
 
 
-def _check_settings(job: Job[BeamTarget], dataflow: Dataflow) -> Iterator[Problem]:
+def _setting_problems(dataflow: Dataflow) -> Iterator[tuple[str, str]]:
     for key, word in (("subnetwork", "regions"), ("kms_key", "locations")):
         if (name := getattr(dataflow, key)) and f"{word}/{dataflow.region}/" not in name:
-            message = f"`{key}` must be in the job's region, {dataflow.region}"
-            yield Problem(job.key_path("dataflow", key), message)
-    for name, value in dataflow.options.items():
-        path = job.key_path("dataflow", "options", name)
-        if owner := "gpu" if "worker_accelerator" in str(value) else DECIDED.get(name):
-            yield Problem(path, f"set this with the key `{owner}` of `dataflow`", at_key=True)
-        elif name in ("runner", "streaming"):
-            yield Problem(path, f"the target decides `{name}`", at_key=True)
+            yield key, f"`{key}` must be in the job's region, {dataflow.region}"
+    host, *path = dataflow.image.split("/")
+    if host.endswith("-docker.pkg.dev") and len(path) < 3:
+        yield (
+            "image",
+            f"a part of the image's path is missing: write {host}/PROJECT/REPOSITORY/NAME",
+        )
+    if (dataflow.machine_type or "").startswith(ARM_MACHINES):
+        yield "machine_type", f"{dataflow.machine_type} is an Arm machine, and the image is for x86"
+    most = dataflow.most_workers
+    if dataflow.min_workers and dataflow.min_workers > most:
+        yield "min_workers", f"the job has at most {most} worker(s): raise `max_workers`"
+
+
+def _option_problem(
+    job: Job[BeamTarget], dataflow: Dataflow, name: str, value: object
+) -> str | None:
+    """What Beam or Dataflow would refuse. A flag that Beam lacks is found at the launch."""
+    items = [str(item) for item in (value if isinstance(value, tuple) else [value])]
+    if owner := _deciding_key(dataflow, name, items):
+        return f"set this with the key `{owner}` of `dataflow`"
+    if name in ("runner", "streaming"):
+        return f"the target decides `{name}`"
+    if name in CHOICES and value not in CHOICES[name]:
+        return f"`{name}` is one of {', '.join(CHOICES[name])}"
+    most = dataflow.most_workers
+    if name == "num_workers" and not (str(value).isdecimal() and 1 <= int(str(value)) <= most):
+        return f"`num_workers` is a whole number from 1 to `max_workers`, which is {most}"
+    if name == "flexrs_goal" and job.target.streams:
+        return "`flexrs_goal` is for batch jobs"
+    if name == "staging_location" and not re.fullmatch(r"gs://[^/]+/.*", str(value)):
+        return "`staging_location` is a folder such as gs://bucket/staging"
+    if name == "worker_region" and dataflow.options.keys() & {"worker_zone", "zone"}:
+        return "give the workers a region or a zone, not both"
+    if name in ("experiments", "experiment") and any("disable_runner_v2" in i for i in items):
+        return "Beam runs Python on Runner v2 only"
+    return None
+
+
+def _deciding_key(dataflow: Dataflow, name: str, items: list[str]) -> str | None:
+    if any("worker_accelerator" in item for item in items):
+        return "gpu"
+    sets_workers = name == "num_workers" or any("min_num_workers" in item for item in items)
+    if sets_workers and dataflow.min_workers:
+        return "min_workers"
+    return DECIDED.get(name)
 
 
 def _model_problems(model: BeamModel, dataflow: Dataflow) -> Iterator[tuple[str, str, bool]]:

@@ -18,11 +18,18 @@ GpuType = Literal[
     "nvidia-h100-mega-80gb",
     "nvidia-rtx-pro-6000",
 ]
-Project = Annotated[str, matching(PROJECT, "a project ID, such as my-shop-123")]
+Project = Annotated[
+    str,
+    matching(PROJECT, "a project ID, such as my-shop-123"),
+    matching(r"[a-z].+[a-z0-9]", "a project ID, such as my-shop-123: Dataflow takes no number"),
+]
 Region = Annotated[str, matching(r"[a-z]+-[a-z]+[0-9]+", "a region, such as us-central1")]
 Bucket = Annotated[
     str,
-    matching(r"gs://[a-z0-9][a-z0-9._-]+(/[\w.=/-]*)?", "a folder such as gs://bucket/dataflow"),
+    matching(
+        r"gs://[a-z0-9][a-z0-9._-]{1,220}[a-z0-9](/[\w.=/-]*)?",
+        "a folder such as gs://bucket/dataflow",
+    ),
     AfterValidator(lambda path: path.rstrip("/")),
 ]
 Image = Annotated[
@@ -96,6 +103,12 @@ class Dataflow(SpecModel):
     max_workers: int | None = Field(
         None, ge=1, le=4000, description="By default 1 with a GPU, and otherwise 4."
     )
+    min_workers: int | None = Field(
+        None,
+        ge=1,
+        le=4000,
+        description="The job starts with this many workers and keeps them, busy or not.",
+    )
     job_name: JobName | None = Field(None, description="By default the spec's and target's names.")
     service_account: Account | None = Field(None, description="The account that workers run as.")
     subnetwork: Subnetwork | None = Field(None, description="The workers' subnetwork.")
@@ -105,3 +118,7 @@ class Dataflow(SpecModel):
     options: dict[FlagName, FlagValue | tuple[Line, ...]] = Field(
         {}, description="Further flags for Beam, by name."
     )
+
+    @property
+    def most_workers(self) -> int:
+        return self.max_workers or (1 if self.gpu else 4)
