@@ -3,10 +3,13 @@
 from dataclasses import replace
 
 from rowpact.runtime.core.engine import Parameters, Request, Task
-from rowpact.runtime.engines.keras.devices import choose_device
-from rowpact.runtime.engines.keras.generation import GenerationEngine
-from rowpact.runtime.engines.keras.opening import Opened
-from rowpact.runtime.engines.keras.rows import Row
+from rowpact.runtime.engines.keras.framework import loading
+
+with loading("KerasHub"):
+    from rowpact.runtime.engines.keras.devices import choose_device
+    from rowpact.runtime.engines.keras.generation import GenerationEngine
+    from rowpact.runtime.engines.keras.opening import Opened
+    from rowpact.runtime.engines.keras.rows import Row
 
 SMOL = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
 MINI = "hf://sentence-transformers/all-MiniLM-L6-v2"

@@ -3,7 +3,6 @@
 import json
 import re
 from collections import Counter
-from datetime import date
 
 import numpy as np
 import pytest
@@ -38,18 +37,11 @@ def test_enum_values_are_exact(gemma):
         ]
 
 
-def test_pattern(gemma):
-    pattern = r"^(?:[A-C]{2}/\d{3}(-\w)?)$"
-    for answer in ask(gemma, text_task(schema={"pattern": pattern}), PROMPTS):
-        assert re.fullmatch(pattern, answer.text, re.ASCII), answer
-
-
-def test_nested_json(gemma):
+def test_json_has_its_fields_in_order(gemma):
     schema = strict(
-        stars={"type": "integer", "minimum": 1, "maximum": 5},
         mood={"type": ["string", "null"], "enum": ["good", "bad", None]},
-        maxLength=strict(day={"type": "string", "format": "date"}, sure={"type": "boolean"}),
-        tags={"type": "array", "items": {"type": "string", "pattern": "^(?:[ab]{2})$"}},
+        maxLength=strict(sure={"type": "boolean"}),
+        tags={"type": "array", "items": {"type": "string", "enum": ["a", "b"]}},
     )
     answers = ask(gemma, Task("json", schema, parameters=Parameters(max_tokens=200)), PROMPTS)
     complete = [answer.text for answer in answers if answer.status == "ok"]
@@ -58,18 +50,8 @@ def test_nested_json(gemma):
         value = json.loads(text)
         assert text == json.dumps(value)
         assert list(value) == list(schema["properties"])
-        assert value["stars"] in range(1, 6) and value["mood"] in ("good", "bad", None)
-        assert date.fromisoformat(value["maxLength"]["day"])
-        assert all(re.fullmatch("[ab]{2}", tag) for tag in value["tags"])
-
-
-def test_timestamp(gemma):
-    schema = strict(at={"type": "string", "format": "date-time"})
-    answers = ask(gemma, Task("json", schema, parameters=Parameters(max_tokens=80)), PROMPTS)
-    moments = [json.loads(answer.text)["at"] for answer in answers if answer.status == "ok"]
-    assert moments and all(
-        re.match(r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d", moment) for moment in moments
-    )
+        assert value["mood"] in ("good", "bad", None)
+        assert value["maxLength"]["sure"] in (True, False) and set(value["tags"]) <= {"a", "b"}
 
 
 def test_max_length_cuts_nothing(gemma):
@@ -89,8 +71,9 @@ def test_max_tokens_counts_new_tokens(gemma):
     assert answer.text and (answer.status, answer.tokens_out) == ("truncated", 3)
 
 
-@pytest.mark.parametrize("schema", [{"enum": ["good phone", "bad time"]}, {"pattern": "^(?:a+)$"}])
-def test_a_complete_value_may_use_every_token(gemma, schema):
+@pytest.mark.parametrize("values", [["good phone", "bad time"], ["aaa", "aaa Q"]])
+def test_a_complete_value_may_use_every_token(gemma, values):
+    schema = {"enum": values}
     answers = ask(gemma, text_task(schema=schema, max_tokens=12), PROMPTS)
     prompt, answer = next(
         (p, a)

@@ -71,15 +71,13 @@ def test_other_families(family, networks):
         assert new_tokens(engine, TASK, prompts) == expected
 
 
-def test_smollm2():
-    model = KerasModel(preset=SMOL)
-    engine = model.load()
+def test_smollm2(smol):
     task = text_task("Answer briefly.", (("Name a colour.", "Blue."),), max_tokens=10)
     prompts = ["Name a fruit.", "Name a fruit that is red and round.", "What is 12 + 30?"]
-    reference = open_model(model._location(), None).model
-    expected = generated(reference, engine.prompter, task, prompts)
+    reference = open_model(KerasModel(preset=SMOL)._location(), None).model
+    expected = generated(reference, smol.prompter, task, prompts)
     assert all(expected)
-    assert new_tokens(engine, task, prompts + sentences(5))[:3] == expected
+    assert new_tokens(smol, task, prompts + sentences(5))[:3] == expected
 
 
 @pytest.fixture(scope="module")

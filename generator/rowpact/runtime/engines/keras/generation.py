@@ -51,7 +51,7 @@ class GenerationEngine:
             self.prompter.vocabulary.pieces,
             self.prompter.end_tokens,
             self.context,
-            self._grammars.matcher(task),
+            self._grammars.for_task(task),
         )
 
 
