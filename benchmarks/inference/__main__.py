@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.inference.contest import Contest
+from benchmarks.inference.comparison import Comparison
 from benchmarks.inference.process import Result
 from benchmarks.inference.workloads import workloads
 
@@ -43,34 +43,36 @@ def main() -> None:
         plan = PLANS[name]
         workload = everything[name].sample(max(round(plan.rows * options.scale), 1))
         with tempfile.TemporaryDirectory() as root:
-            contest = Contest(workload, Path(root), options)
-            ours = contest.pipeline()
-            _report(name, "generated pipeline", contest, ours, ours)
-            for contender, result in _peers(contest, plan, options):
-                _report(name, contender, contest, result, ours)
+            comparison = Comparison(workload, Path(root), options)
+            ours = comparison.pipeline()
+            _report(name, "generated pipeline", comparison, ours, ours)
+            for contender, result in _peers(comparison, plan, options):
+                _report(name, contender, comparison, result, ours)
 
 
 def _peers(
-    contest: Contest, plan: Plan, options: argparse.Namespace
+    comparison: Comparison, plan: Plan, options: argparse.Namespace
 ) -> Iterator[tuple[str, Result]]:
     count, batch = options.library_rows or plan.library_rows, options.batch or plan.batch
-    if contest.step.format == "vector":
+    if comparison.step.format == "vector":
         if options.torch_python:
-            yield "sentence-transformers", contest.library("sentence_transformers", count, batch)
+            yield "sentence-transformers", comparison.library("sentence_transformers", count, batch)
         return
     if options.llama_server:
         flags = options.llama_flags or plan.llama_flags
-        yield f"llama.cpp `{flags}`", contest.llama(plan.llama_rows, flags)
+        yield f"llama.cpp `{flags}`", comparison.llama(plan.llama_rows, flags)
     if count and options.torch_python:
-        yield "transformers", contest.library("transformers", count, batch)
+        yield "transformers", comparison.library("transformers", count, batch)
     if count and options.generate:
         batch = options.batch or plan.generate_batch
-        yield "KerasHub `generate()`", contest.library("generate", count, batch)
+        yield "KerasHub `generate()`", comparison.library("generate", count, batch)
 
 
-def _report(name: str, contender: str, contest: Contest, result: Result, ours: Result) -> None:
+def _report(
+    name: str, contender: str, comparison: Comparison, result: Result, ours: Result
+) -> None:
     rate, our_rate = (len(r.answers) / r.warm_seconds for r in (result, ours))
-    accuracy = contest.accuracy(result)
+    accuracy = comparison.accuracy(result)
     cells = [
         name,
         contender,
@@ -80,7 +82,7 @@ def _report(name: str, contender: str, contest: Contest, result: Result, ours: R
         f"{result.process_seconds:.1f}",
         f"{result.peak_megabytes:,.0f}",
         "" if accuracy is None else f"{accuracy:.1%}",
-        "" if result is ours else f"{contest.agreement(result, ours):.0%}",
+        "" if result is ours else f"{comparison.agreement(result, ours):.0%}",
     ]
     print("|", " | ".join(cells), "|", flush=True)
 

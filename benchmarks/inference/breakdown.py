@@ -53,13 +53,13 @@ def profile(engine: Any, task: Any, requests: list[Any]) -> tuple[Counter[str], 
     network = engine.decoder.network
     weights, read, logits = network._weights, network.read, network.logits
     block, depth = weights.blocks[0], len(weights.blocks)
-    projection, *mixer = (
+    projection, *rest = (
         matrix.outputs * matrix.weights.shape[1]
         for matrix in (
             block.attention.weights,
-            block.mixer.output,
-            block.mixer.up,
-            block.mixer.down,
+            block.attention.output,
+            block.mlp.up,
+            block.mlp.down,
         )
     )
     steps: list[Any] = []
@@ -75,9 +75,9 @@ def profile(engine: Any, task: Any, requests: list[Any]) -> tuple[Counter[str], 
 
         return call
 
-    def counted_read(spans: Any, stem: int) -> Any:
+    def counted_read(spans: Any, prefix_length: int) -> Any:
         steps.extend(spans)
-        return read(spans, stem)
+        return read(spans, prefix_length)
 
     def counted_logits(rows: Any, tokens: Any) -> Any:
         outputs.append((len(rows), network.vocabulary_size if tokens is None else len(tokens)))
@@ -97,9 +97,9 @@ def profile(engine: Any, task: Any, requests: list[Any]) -> tuple[Counter[str], 
     keys = sum(np.minimum(positions + 1, each.window).sum() for each in weights.blocks[:-1])
     width = len(weights.final_norm.scale)
     products = (
-        len(positions) * (depth * projection + (depth - 1) * sum(mixer))
-        + int(keys) * 2 * weights.style.heads * weights.style.head_size
-        + sum(rows * (sum(mixer) + width * tokens) for rows, tokens in outputs)
+        len(positions) * (depth * projection + (depth - 1) * sum(rest))
+        + int(keys) * 2 * weights.config.heads * weights.config.head_size
+        + sum(rows * (sum(rest) + width * tokens) for rows, tokens in outputs)
     )
     return seconds, 2 * products
 

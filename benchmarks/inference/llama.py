@@ -40,7 +40,7 @@ def run_llama(server: Path, gguf: Path, job: dict[str, Any], task: Task, flags: 
     opener = build_opener(ProxyHandler({}))
 
     def call(path: str, body: Any = None) -> Any:
-        data = body and json.dumps(body).encode()
+        data = json.dumps(body).encode() if body else None
         request = Request(
             f"http://127.0.0.1:{port}/{path}", data, {"Content-Type": "application/json"}
         )

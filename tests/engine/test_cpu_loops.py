@@ -17,7 +17,7 @@ from rowpact.runtime.engines.keras.cpu.attention import key_ranges
 from rowpact.runtime.engines.keras.cpu.cache import Cache, write
 from rowpact.runtime.engines.keras.cpu.compiling import LANES
 from rowpact.runtime.engines.keras.cpu.matrices import lines_of, to_panels
-from rowpact.runtime.engines.keras.layers import Style
+from rowpact.runtime.engines.keras.layers import ModelConfig
 
 ON = arithmetic.CpuArithmetic(ThreadPoolExecutor(3), 3)
 SEEDED = settings(max_examples=150)
@@ -63,14 +63,14 @@ def test_activations(gelu):
     seed=SEEDS,
     group=st.sampled_from([1, 2, 3, 7]),
     size=st.sampled_from([2, 8, 64, 80]),
-    stem=st.integers(0, 40),
+    prefix_length=st.integers(0, 40),
     own_lengths=st.lists(st.integers(1, 50), min_size=1, max_size=6),
     window=st.sampled_from([1, 7, 30, 2**30]),
     cap=st.sampled_from([None, 2.0]),
 )
-def test_attention(seed, group, size, stem, own_lengths, window, cap):
+def test_attention(seed, group, size, prefix_length, own_lengths, window, cap):
     chance, cache_heads = np.random.default_rng(seed), 2
-    count = stem + sum(own_lengths)
+    count = prefix_length + sum(own_lengths)
     keys, values = chance.standard_normal((2, count, cache_heads, size), np.float32)
     # Runs of slots begin anywhere, and whatever lies between them must not be used.
     slots = np.cumsum(chance.choice([1, 2, 21], count, p=[0.9, 0.05, 0.05]))
@@ -79,20 +79,22 @@ def test_attention(seed, group, size, stem, own_lengths, window, cap):
     block[:] = np.nan
     write(keys, values, block, places)
 
-    firsts = np.cumsum([stem, *own_lengths])
+    firsts = np.cumsum([prefix_length, *own_lengths])
     tokens = [
         (firsts[row], position)
         for row, length in enumerate(own_lengths)
-        for position in range(stem if row else 0, stem + length)
-        if position == stem + length - 1 or chance.random() < 0.3
+        for position in range(prefix_length if row else 0, prefix_length + length)
+        if position == prefix_length + length - 1 or chance.random() < 0.3
     ]
     starts, positions = np.array(tokens).T
     queries = chance.standard_normal((len(tokens), cache_heads * group, size), np.float32) / 2
-    style = Style(cache_heads * group, cache_heads, size, gelu=False, attention_cap=cap)
-    result = ON.attend(style, queries, block, places, key_ranges(positions, starts, stem, window))
+    config = ModelConfig(cache_heads * group, cache_heads, size, 1.0, gelu=False, attention_cap=cap)
+    result = ON.attend(
+        config, queries, block, places, key_ranges(positions, starts, prefix_length, window)
+    )
 
     for (start, position), query, line in zip(tokens, queries, result, strict=True):
-        seen = [*range(stem), *range(start, count)][: position + 1][-window:]
+        seen = [*range(prefix_length), *range(start, count)][: position + 1][-window:]
         scores = np.einsum("hd,khd->hk", query.astype(float), keys[seen].repeat(group, 1))
         weights = np.exp(cap * np.tanh(scores / cap) if cap else scores)
         weights /= weights.sum(1, keepdims=True)

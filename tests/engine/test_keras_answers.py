@@ -141,9 +141,9 @@ def test_the_accelerators_choice_respects_the_mask():
 def test_the_shared_beginning_is_read_once_across_calls(gemma, monkeypatch):
     read, counts = CpuNetwork.read, []
 
-    def counting(self, spans, stem):
+    def counting(self, spans, prefix_length):
         counts.append(sum(span.stop - span.start for span in spans))
-        return read(self, spans, stem)
+        return read(self, spans, prefix_length)
 
     monkeypatch.setattr(CpuNetwork, "read", counting)
     task = text_task("a table of people " * 40, max_tokens=1)

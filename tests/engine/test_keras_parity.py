@@ -99,11 +99,11 @@ def test_running_out_of_memory_halves_the_batch(roomy_answers, monkeypatch):
     engine = engine_for(tiny_gemma(2), **AS_GPU)
     network, read, steps = engine.decoder.network, GpuNetwork.read, []
 
-    def read_or_fail(self, spans, stem):
+    def read_or_fail(self, spans, prefix_length):
         steps.append(spans)
         if len(steps) == 4:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
-        return read(self, spans, stem)
+        return read(self, spans, prefix_length)
 
     monkeypatch.setattr(GpuNetwork, "read", read_or_fail)
     before = network.step_tokens
@@ -147,8 +147,8 @@ def test_on_a_cpu_neither_other_rows_nor_threads_move_a_logit():
         engine, found = engine_for(tiny_gemma(3), **sizes), []
         network, read = engine.decoder.network, engine.decoder.network.read
 
-        def noting_read(spans, stem):
-            ready = read(spans, stem)
+        def noting_read(spans, prefix_length):
+            ready = read(spans, prefix_length)
             places = [place for place, row in enumerate(ready) if row.key == PROMPTS[21]]
             found.extend(network.logits(np.array([place]), None)[0].tolist() for place in places)
             return ready

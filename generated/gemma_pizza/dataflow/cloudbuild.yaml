@@ -6,10 +6,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:95a84a303668"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:fdaf7517d772"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:95a84a303668"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:fdaf7517d772"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

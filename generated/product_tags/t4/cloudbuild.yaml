@@ -6,10 +6,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:f5d01589cf92"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:603c7adbae40"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:f5d01589cf92"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:603c7adbae40"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -6,10 +6,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:a1b63b957378"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2b8f0f8c64f5"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:a1b63b957378"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2b8f0f8c64f5"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -6,10 +6,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:d6c67b14904c"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:52da1fd00438"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:d6c67b14904c"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:52da1fd00438"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -35,7 +35,7 @@ class Network(Protocol):
     def shrink(self) -> bool:
         """Use less memory from now on, if that is possible."""
 
-    def read(self, spans: list[Span], stem: int) -> list[Row]:
+    def read(self, spans: list[Span], prefix_length: int) -> list[Row]:
         """Run the model over the spans, and return the rows that it has read to their end."""
 
     def logits(self, rows: Indices, tokens: Indices | None) -> Array:

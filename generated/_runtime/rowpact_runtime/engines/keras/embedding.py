@@ -11,7 +11,7 @@ import numpy as np
 from ...core.engine import Answer, Request, RunStopped, Task
 from .devices import Hardware, round_up
 from .opening import Opened
-from .refusals import not_text, too_long
+from .prompts import not_text, too_long
 
 Batch = list[tuple[str, list[int]]]
 

@@ -11,8 +11,7 @@ from .gpu.network import GpuNetwork
 from .grammar import Grammars
 from .opening import Opened
 from .plain import PlainNetwork
-from .prompts import Prompter
-from .refusals import not_text, too_long
+from .prompts import Prompter, not_text, too_long
 from .rows import Row, Rules
 from .weights import is_packable
 
@@ -51,7 +50,7 @@ class GenerationEngine:
             self.prompter.vocabulary.pieces,
             self.prompter.end_tokens,
             self.context,
-            self._grammars.matcher(task),
+            self._grammars.for_task(task),
         )
 
 

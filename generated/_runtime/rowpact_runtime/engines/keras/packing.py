@@ -18,14 +18,14 @@ class Packing(NamedTuple):
     rows: Any  # The number of each token's span.
     ready: list[Row]  # The rows that are read to their end.
     outputs: Any  # The last token of each of those.
-    key_slots: Any  # The stem's slots, and then each row's own, in order.
+    key_slots: Any  # The shared prefix's slots, and then each row's own, in order.
     key_starts: Any  # Where each row's own begin in `key_slots`, and where the last end.
 
 
-def pack(spans: list[Span], stem: int) -> Packing:
+def pack(spans: list[Span], prefix_length: int) -> Packing:
     lengths = [stop - start for _, start, stop in spans]
-    own = [row.slots[stem:stop] for row, _, stop in spans]
-    shared = spans[0].row.slots[:stem]
+    own = [row.slots[prefix_length:stop] for row, _, stop in spans]
+    shared = spans[0].row.slots[:prefix_length]
     ending = [number for number, span in enumerate(spans) if not span.row.unread]
     return Packing(
         tokens=_joined(row.tokens[start:stop] for row, start, stop in spans),
@@ -39,7 +39,7 @@ def pack(spans: list[Span], stem: int) -> Packing:
     )
 
 
-def turn_by(positions: Any, frequencies: tuple[float, ...]) -> Any:
+def rope_table(positions: Any, frequencies: tuple[float, ...]) -> Any:
     """The cosines and sines of the rotary position embedding."""
     angles = np.outer(positions.astype(np.float32), np.array(frequencies, np.float32))
     return np.stack([np.cos(angles), np.sin(angles)])

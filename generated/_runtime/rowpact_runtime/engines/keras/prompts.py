@@ -1,10 +1,10 @@
-"""Turn a task and a prompt into the tokens that the model was trained to read."""
+"""Turn a task and a prompt into the tokens that the model was trained to read, or refuse it."""
 
 import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...core.engine import RunStopped, Task
+from ...core.engine import Answer, RunStopped, Task
 from .opening import Opened
 from .vocabulary import read_vocabulary
 
@@ -77,16 +77,18 @@ class Prompter:
 
     def encode(self, task: Task, prompt: str) -> list[int]:
         if not self._format:
-            text = " " * self.vocabulary.leading_space + task.preamble() + prompt
+            space = " " if self.vocabulary.leading_space else ""
+            text = space + task.preamble() + prompt
             return self._start + self.vocabulary.encode(text) or self.end_tokens[:1]
-        turns = [(turn["role"], turn["content"]) for turn in task.messages(prompt)]
+        messages = task.messages(prompt)
         if not task.system and self._default_system:
-            turns.insert(0, ("system", self._default_system))
+            messages.insert(0, {"role": "system", "content": self._default_system})
         if task.system and not self._format.system:
-            turns[:2] = [("user", f"{task.system}\n\n{turns[1][1]}")]
+            _, first, *later = messages
+            messages = [{**first, "content": f"{task.system}\n\n{first['content']}"}, *later]
         tokens = list(self._start)
-        for role, text in turns:
-            tokens += self._encode_turn(getattr(self._format, role), text)
+        for message in messages:
+            tokens += self._encode_turn(getattr(self._format, message["role"]), message["content"])
         opening = self._format.assistant.partition("{}")[0].rstrip(" ")
         if "<think>" in self.vocabulary.controls:
             opening += NO_THINKING
@@ -102,3 +104,16 @@ class Prompter:
             else:
                 tokens += self.vocabulary.encode(part.replace("{}", text))
         return tokens
+
+
+def too_long(tokens: int, most: int) -> Answer:
+    problem = f"The prompt has {tokens:,} tokens, and the model takes {most:,}."
+    return Answer(problem, "too_long", tokens)
+
+
+def not_text(prompt: str) -> Answer | None:
+    try:
+        prompt.encode()
+    except UnicodeEncodeError as error:
+        return Answer(f"The prompt is not valid Unicode at character {error.start}.", "model_error")
+    return None

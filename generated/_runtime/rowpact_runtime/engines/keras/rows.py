@@ -7,6 +7,7 @@ from typing import NamedTuple
 import llguidance
 
 from ...core.engine import Answer, Parameters, Status
+from .grammar import Grammar
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Rules:
     pieces: list[bytes]
     end_tokens: list[int]
     context: int
-    matcher: llguidance.LLMatcher | None
+    grammar: Grammar | None
 
 
 class Row:
@@ -46,8 +47,8 @@ class Row:
         return min(self.prompt_length + self.rules.parameters.max_tokens, self.rules.context)
 
     def start(self) -> None:
-        if self.rules.matcher and not self.matcher:
-            self.matcher = self.rules.matcher.deep_copy()
+        if self.rules.grammar and not self.matcher:
+            self.matcher = self.rules.grammar.matcher.deep_copy()
             self._follow_grammar(self.matcher)
 
     def chance(self) -> float:
@@ -91,8 +92,12 @@ class Row:
         # Some models have more outputs than their tokenizer has tokens.
         self._text += self.rules.pieces[token] if token < len(self.rules.pieces) else b""
         stops = [self._text.find(stop.encode()) for stop in self.rules.parameters.stop if stop]
-        if found := [place for place in stops if place >= 0]:
-            del self._text[min(found) :]
+        ends = [place for place in stops if place >= 0]
+        grammar = self.rules.grammar
+        if grammar and grammar.ending and (value := grammar.ending.match(bytes(self._text))):
+            ends.append(value.end())
+        if ends:
+            del self._text[min(ends) :]
             self._finish("ok")
 
     def _run_out(self) -> None:

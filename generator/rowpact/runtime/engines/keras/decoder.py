@@ -32,12 +32,15 @@ class Decoder:
                     ) from error
 
     def _run(self, task: Hashable, rows: list[Row]) -> Iterator[Row]:
-        # The stem is what every row begins with. Attention reads it once for all of them.
+        # The shared prefix is what every row begins with. Attention reads it once for all of them.
         first, last = min(row.tokens for row in rows), max(row.tokens for row in rows)
-        stem = min(shared_length(first, last), min(row.prompt_length for row in rows) - 1)
+        prefix_length = min(shared_length(first, last), min(row.prompt_length for row in rows) - 1)
         # Neighbours in this order have similar lengths and the longest common beginnings.
         waiting = deque(
-            sorted(rows, key=lambda r: (((len(r.tokens) - stem) // 128).bit_length(), r.tokens))
+            sorted(
+                rows,
+                key=lambda r: (((len(r.tokens) - prefix_length) // 128).bit_length(), r.tokens),
+            )
         )
         running: list[Row] = []
         longest = max(row.longest for row in rows) + 3 * PAGE
@@ -51,7 +54,7 @@ class Decoder:
             spans = self._continue(task, running, waiting)
             spans += self._admit(task, running, waiting, spans)
             if spans:
-                ready = self.network.read(spans, stem)
+                ready = self.network.read(spans, prefix_length)
                 for row, token in choose_tokens(self.network, ready):
                     row.accept(token)
             finished = [row for row in running if row.answer]

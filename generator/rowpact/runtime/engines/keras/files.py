@@ -56,7 +56,7 @@ def hub_folder(preset: str, commit: str, weights: bool) -> str:
     return snapshot_download(
         preset.removeprefix("hf://"),
         revision=commit,
-        allow_patterns=DESCRIPTIONS + WEIGHTS * weights,
+        allow_patterns=DESCRIPTIONS + WEIGHTS if weights else DESCRIPTIONS,
         ignore_patterns=OTHER_RUNTIMES,
         tqdm_class=patient,
     )

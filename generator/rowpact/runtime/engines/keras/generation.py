@@ -11,8 +11,7 @@ from .gpu.network import GpuNetwork
 from .grammar import Grammars
 from .opening import Opened
 from .plain import PlainNetwork
-from .prompts import Prompter
-from .refusals import not_text, too_long
+from .prompts import Prompter, not_text, too_long
 from .rows import Row, Rules
 from .weights import is_packable
 

@@ -9,12 +9,13 @@ Array = Any  # NumPy's on a CPU, and JAX's on an accelerator.
 Matrix = Any  # Weights, [output, input], in the form that the device multiplies by.
 
 
-class Style(NamedTuple):
+class ModelConfig(NamedTuple):
     """What a model's blocks have in common."""
 
     heads: int
     cache_heads: int
     head_size: int
+    query_scale: float
     gelu: bool  # The activation, which is otherwise SiLU.
     embedding_scale: float = 1.0
     attention_cap: float | None = None
@@ -32,11 +33,13 @@ class Attention(NamedTuple):
     bias: Array | None
     query_norm: Norm | None
     key_norm: Norm | None
-
-
-class Mixer(NamedTuple):
     output: Matrix
     output_norm: Norm | None
+
+
+class MLP(NamedTuple):
+    """The gated feed-forward network."""
+
     norm: Norm
     up: Matrix  # The gate and the values, side by side.
     down: Matrix
@@ -51,38 +54,41 @@ class Arithmetic(Protocol):
     def norm(self, x: Array, norm: Norm) -> Array:
         """Scale the last axis by its root mean square."""
 
-    def rotate(self, heads: Array, turn: Array) -> Array:
-        """Turn each token's heads by its cosines, `turn[0]`, and sines, `turn[1]`."""
+    def rotate(self, heads: Array, rope: Array) -> Array:
+        """Apply RoPE, the rotary position embedding, given each token's cosines and sines."""
 
     def gate(self, x: Array, gelu: bool) -> Array:
         """The activation of each line's first half, times its second."""
 
 
 def project(
-    on: Arithmetic, style: Style, block: Attention, x: Array, turn: Array
+    on: Arithmetic, config: ModelConfig, attention: Attention, x: Array, rope: Array
 ) -> tuple[Array, Array, Array]:
     """The queries, keys and values, each as [token, head, head size]."""
-    heads = on.product(on.norm(x, block.norm), block.weights)
-    if block.bias is not None:
-        heads += block.bias
-    heads = heads.reshape(len(x), -1, style.head_size)
-    first_key, first_value = style.heads, style.heads + style.cache_heads
-    queries = _norm(on, heads[:, :first_key], block.query_norm)
-    keys = _norm(on, heads[:, first_key:first_value], block.key_norm)
-    scaled_turn = turn * style.head_size**-0.5
-    return on.rotate(queries, scaled_turn), on.rotate(keys, turn), heads[:, first_value:]
+    heads = on.product(on.norm(x, attention.norm), attention.weights)
+    if attention.bias is not None:
+        heads += attention.bias
+    heads = heads.reshape(len(x), -1, config.head_size)
+    first_key, first_value = config.heads, config.heads + config.cache_heads
+    queries = _norm(on, heads[:, :first_key], attention.query_norm)
+    keys = _norm(on, heads[:, first_key:first_value], attention.key_norm)
+    # The query scale rides on the rotation, which saves a pass over the queries.
+    scaled_rope = rope * config.query_scale
+    return on.rotate(queries, scaled_rope), on.rotate(keys, rope), heads[:, first_value:]
 
 
-def mix(on: Arithmetic, style: Style, block: Mixer, x: Array, attended: Array) -> Array:
+def finish_block(
+    on: Arithmetic, config: ModelConfig, attention: Attention, mlp: MLP, x: Array, attended: Array
+) -> Array:
     """The rest of a block: the attention's output and the feed-forward network."""
-    x += _norm(on, on.product(attended, block.output), block.output_norm)
-    hidden = on.gate(on.product(on.norm(x, block.norm), block.up), style.gelu)
-    x += _norm(on, on.product(hidden, block.down), block.down_norm)
+    x += _norm(on, on.product(attended, attention.output), attention.output_norm)
+    hidden = on.gate(on.product(on.norm(x, mlp.norm), mlp.up), config.gelu)
+    x += _norm(on, on.product(hidden, mlp.down), mlp.down_norm)
     return x
 
 
-def logits(on: Arithmetic, style: Style, norm: Norm, table: Matrix, x: Array) -> Array:
-    return capped(on.product(on.norm(x, norm), table), style.logit_cap)
+def logits(on: Arithmetic, config: ModelConfig, norm: Norm, table: Matrix, x: Array) -> Array:
+    return capped(on.product(on.norm(x, norm), table), config.logit_cap)
 
 
 def capped(x: Array, cap: float | None) -> Array:

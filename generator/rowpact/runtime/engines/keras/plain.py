@@ -37,7 +37,7 @@ class PlainNetwork:
     def shrink(self) -> bool:
         return False
 
-    def read(self, spans: list[Span], stem: int) -> list[Row]:
+    def read(self, spans: list[Span], prefix_length: int) -> list[Row]:
         ((row, start, stop),) = spans
         if self._reached != (row, start):
             self._cache, self._prefilled, start = None, stop, stop - 1

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from .rows import Row
 
@@ -19,14 +20,19 @@ def pages_needed(row: Row) -> int:
     return math.ceil((row.unread - len(row.spare_slots)) / PAGE)
 
 
+class CachedPrompt(NamedTuple):
+    tokens: list[int]
+    slots: list[int]
+
+
 class Slots:
     def __init__(self, size: int) -> None:
         self._users: Counter[int] = Counter()
         self._free: list[int] = []
         self._pages = 1  # Padding is written to page 0.
         self.grow(size)
-        # The tokens and slots of each task's latest prompt, for the next prompt to start from.
-        self._latest: dict[Hashable, tuple[list[int], list[int]]] = {}
+        # Each task's latest prompt stays in the cache, for its next prompt to start from.
+        self._latest: dict[Hashable, CachedPrompt] = {}
 
     @property
     def free_pages(self) -> int:
@@ -50,7 +56,7 @@ class Slots:
 
     def inherit(self, row: Row, task: Hashable) -> None:
         """Give a new row the slots of the beginning that it shares with the latest prompt."""
-        tokens, slots = self._latest.get(task, ([], []))
+        tokens, slots = self._latest.get(task, CachedPrompt([], []))
         # The last token is always read afresh, since its output is needed.
         row.slots = slots[: shared_length(tokens, row.tokens[:-1])]
         self._users.update(_pages(row.slots))
@@ -58,7 +64,7 @@ class Slots:
     def remember(self, row: Row, task: Hashable) -> None:
         self._users.update(_pages(row.slots))
         self._forget(task)
-        self._latest[task] = (row.tokens[: len(row.slots)], list(row.slots))
+        self._latest[task] = CachedPrompt(row.tokens[: len(row.slots)], list(row.slots))
         if len(self._latest) > REMEMBERED_TASKS:
             self._forget(next(iter(self._latest)))
 
@@ -67,7 +73,8 @@ class Slots:
             self._forget(task)
 
     def _forget(self, task: Hashable) -> None:
-        self._drop(self._latest.pop(task, ([], []))[1])
+        if task in self._latest:
+            self._drop(self._latest.pop(task).slots)
 
     def _drop(self, slots: list[int]) -> None:
         for page in sorted(_pages(slots), reverse=True):

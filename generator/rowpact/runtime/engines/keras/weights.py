@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from .layers import Array, Attention, Matrix, Mixer, Norm, Style
+from .layers import MLP, Array, Attention, Matrix, ModelConfig, Norm
 from .packing import NEVER
 
 GEMMAS = {"GemmaBackbone", "Gemma3Backbone"}
@@ -15,13 +15,13 @@ LLAMAS = {"LlamaBackbone", "Llama3Backbone", "MistralBackbone", "QwenBackbone", 
 
 class Block(NamedTuple):
     attention: Attention
-    mixer: Mixer
+    mlp: MLP
     window: int
     frequencies: tuple[float, ...]  # Of the rotary position embedding.
 
 
 class Weights(NamedTuple):
-    style: Style
+    config: ModelConfig
     embeddings: Matrix
     blocks: list[Block]
     final_norm: Norm
@@ -30,7 +30,7 @@ class Weights(NamedTuple):
     @property
     def cached_numbers(self) -> int:
         """In the keys and values of one token."""
-        return 2 * len(self.blocks) * self.style.cache_heads * self.style.head_size
+        return 2 * len(self.blocks) * self.config.cache_heads * self.config.head_size
 
 
 def is_packable(backbone: Any) -> bool:
@@ -48,22 +48,26 @@ def read_weights(
     """This uses the backbone up, so that memory never holds two copies."""
     gemma = type(backbone).__name__ in GEMMAS
     reader = _Reader(jax.numpy.dtype(dtype), place_matrix, place, norm_offset=int(gemma))
-    style = Style(
+    head_width = backbone.hidden_dim // backbone.num_query_heads
+    head_size = getattr(backbone, "head_dim", None) or head_width
+    # Gemma 2 and 3 of 27B scale their queries by a width that is not the size of a head.
+    scaled_by = head_size if getattr(backbone, "query_head_dim_normalize", True) else head_width
+    config = ModelConfig(
         heads=backbone.num_query_heads,
         cache_heads=backbone.num_key_value_heads,
-        head_size=getattr(backbone, "head_dim", 0)
-        or backbone.hidden_dim // backbone.num_query_heads,
+        head_size=head_size,
+        query_scale=scaled_by**-0.5,
         gelu=gemma,
         embedding_scale=float(reader.dtype.type(backbone.hidden_dim**0.5)) if gemma else 1.0,
         attention_cap=getattr(backbone, "attention_logit_soft_cap", None),
         logit_cap=getattr(backbone, "final_logit_soft_cap", None),
     )
     read_block = _gemma_block if gemma else _llama_block
-    blocks = [read_block(reader, style, layer) for layer in backbone.transformer_layers]
+    blocks = [read_block(reader, config, layer) for layer in backbone.transformer_layers]
     table = backbone.token_embedding
     embeddings = reader.matrix(_take(table.embeddings))
     output = embeddings if table.tie_weights else reader.matrix(_take(table.reverse_embeddings).T)
-    return Weights(style, embeddings, blocks, reader.norm(backbone.layer_norm), output)
+    return Weights(config, embeddings, blocks, reader.norm(backbone.layer_norm), output)
 
 
 class _Reader(NamedTuple):
@@ -97,7 +101,7 @@ class _Reader(NamedTuple):
         return self.matrix(kernel.reshape(-1, kernel.shape[-1]).T)
 
 
-def _gemma_block(read: _Reader, style: Style, layer: Any) -> Block:
+def _gemma_block(read: _Reader, config: ModelConfig, layer: Any) -> Block:
     heads = layer.attention
     attention = Attention(
         norm=read.norm(layer.pre_attention_norm),
@@ -107,20 +111,20 @@ def _gemma_block(read: _Reader, style: Style, layer: Any) -> Block:
         bias=None,
         query_norm=read.norm(getattr(heads, "query_norm", None)),
         key_norm=read.norm(getattr(heads, "key_norm", None)),
-    )
-    mixer = Mixer(
         output=read.output(heads.output_dense),
         output_norm=read.norm(getattr(layer, "post_attention_norm", None)),
+    )
+    mlp = MLP(
         norm=read.norm(layer.pre_ffw_norm),
         up=read.inputs(layer.gating_ffw, layer.gating_ffw_2),
         down=read.output(layer.ffw_linear),
         down_norm=read.norm(getattr(layer, "post_ffw_norm", None)),
     )
     window = heads.sliding_window_size if heads.use_sliding_window_attention else None
-    return Block(attention, mixer, window or NEVER, _frequencies(style, heads.rope_layer))
+    return Block(attention, mlp, window or NEVER, _frequencies(config, heads.rope_layer))
 
 
-def _llama_block(read: _Reader, style: Style, layer: Any) -> Block:
+def _llama_block(read: _Reader, config: ModelConfig, layer: Any) -> Block:
     heads = layer._self_attention_layer
     projections = heads._query_dense, heads._key_dense, heads._value_dense
     attention = Attention(
@@ -129,10 +133,10 @@ def _llama_block(read: _Reader, style: Style, layer: Any) -> Block:
         bias=read.biases(*projections),
         query_norm=read.norm(getattr(heads, "_query_dense_layer_norm", None)),
         key_norm=read.norm(getattr(heads, "_key_dense_layer_norm", None)),
-    )
-    mixer = Mixer(
         output=read.output(heads._output_dense),
         output_norm=None,
+    )
+    mlp = MLP(
         norm=read.norm(layer._feedforward_layernorm),
         up=read.inputs(layer._feedforward_gate_dense, layer._feedforward_intermediate_dense),
         down=read.output(layer._feedforward_output_dense),
@@ -140,12 +144,12 @@ def _llama_block(read: _Reader, style: Style, layer: Any) -> Block:
     )
     window = getattr(layer, "sliding_window", None)  # On JAX, KerasHub applies only Mistral's.
     return Block(
-        attention, mixer, window or NEVER, _frequencies(style, heads.rotary_embedding_layer)
+        attention, mlp, window or NEVER, _frequencies(config, heads.rotary_embedding_layer)
     )
 
 
-def _frequencies(style: Style, rotary: Any) -> tuple[float, ...]:
-    return tuple(np.asarray(rotary._get_inverse_freq(style.head_size)).tolist())
+def _frequencies(config: ModelConfig, rotary: Any) -> tuple[float, ...]:
+    return tuple(np.asarray(rotary._get_inverse_freq(config.head_size)).tolist())
 
 
 def _take(weight: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..layers import Array, Norm, Style
+from ..layers import Array, ModelConfig, Norm
 from .attention import attend, tile_count
 from .compiling import LANES
 from .matrices import PANEL, TILE, Panels, aligned, multiply
@@ -45,9 +45,9 @@ class CpuArithmetic(NamedTuple):
         normalize(lines, norm.scale, norm.epsilon, out := np.empty_like(lines))
         return out.reshape(x.shape)
 
-    def rotate(self, heads: Array, turn: Array) -> Array:
+    def rotate(self, heads: Array, rope: Array) -> Array:
         halves = np.ascontiguousarray(heads).reshape(*heads.shape[:2], 2, -1)
-        rotate(halves, turn, out := np.empty_like(halves))
+        rotate(halves, rope, out := np.empty_like(halves))
         return out.reshape(heads.shape)
 
     def gate(self, x: Array, gelu: bool) -> Array:
@@ -58,11 +58,11 @@ class CpuArithmetic(NamedTuple):
         return out[:, :width]
 
     def attend(
-        self, style: Style, queries: Array, cache: Array, keys: Array, ranges: Array
+        self, config: ModelConfig, queries: Array, cache: Array, keys: Array, ranges: Array
     ) -> Array:
-        heads, size = style.cache_heads, style.head_size
+        heads, size = config.cache_heads, config.head_size
         out = aligned((*queries.shape[:2], size + -size % PANEL), np.float32)
-        loop = partial(attend, queries, cache, heads, keys, ranges, style.attention_cap or 0, out)
+        loop = partial(attend, queries, cache, heads, keys, ranges, config.attention_cap or 0, out)
         self._share(loop, tile_count(queries, heads), 2 * TILE * len(keys) * heads * size)
         return out[:, :, :size].reshape(len(queries), -1)
 

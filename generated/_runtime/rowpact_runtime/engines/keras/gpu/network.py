@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from ..choice import FEW_TOKENS, Indices
 from ..devices import Hardware, round_up
-from ..packing import pack, padded, turn_by
+from ..packing import pack, padded, rope_table
 from ..rows import Row, Span
 from ..weights import read_weights
 from .stages import Cache, attend, begin_block, embed, end_block, enlarge, logits_of, select
@@ -35,8 +35,8 @@ class GpuNetwork:
     def reserve(self, tokens: int) -> int:
         self._caches = []  # Freed first, to make room.
         size = round_up(tokens, self._largest_cache // 4)  # Enough for short answers.
-        style, hardware = self._weights.style, self._hardware
-        shape = (style.cache_heads * size, style.head_size)
+        config, hardware = self._weights.config, self._hardware
+        shape = (config.cache_heads * size, config.head_size)
         self._caches = [
             Cache(*(jnp.zeros(shape, hardware.dtype, device=hardware.device) for _ in range(2)))
             for _ in self._weights.blocks
@@ -48,7 +48,7 @@ class GpuNetwork:
         if self.cache_tokens >= self._largest_cache:
             return False
         for depth, cache in enumerate(self._caches):
-            self._caches[depth] = enlarge(self._weights.style, self._largest_cache, cache)
+            self._caches[depth] = enlarge(self._weights.config, self._largest_cache, cache)
         self.cache_tokens = self._largest_cache
         return True
 
@@ -60,32 +60,34 @@ class GpuNetwork:
         self._largest_cache //= 2
         return True
 
-    def read(self, spans: list[Span], stem: int) -> list[Row]:
-        weights, style = self._weights, self._weights.style
+    def read(self, spans: list[Span], prefix_length: int) -> list[Row]:
+        weights, config = self._weights, self._weights.config
         # Like beside like, so that a chunk's tiles need little padding.
         spans = sorted(spans, key=lambda s: (((s.stop - s.start) // 2).bit_length(), s.stop))
-        step = pack(spans, stem)
+        step = pack(spans, prefix_length)
         size = self._padded_size(len(step.tokens))
-        layout = lay_out(step, stem, size, self._chunk if size >= self._chunk else SMALL_CHUNK)
+        layout = lay_out(
+            step, prefix_length, size, self._chunk if size >= self._chunk else SMALL_CHUNK
+        )
         frequencies = {block.frequencies for block in weights.blocks}
-        turns = {each: turn_by(layout.positions, each) for each in frequencies}
-        layout, turns = jax.device_put((layout, turns), self._hardware.device)
+        ropes = {each: rope_table(layout.positions, each) for each in frequencies}
+        layout, ropes = jax.device_put((layout, ropes), self._hardware.device)
 
-        x = embed(style, weights.embeddings, layout.tokens)
+        x = embed(config, weights.embeddings, layout.tokens)
         for depth, block in enumerate(weights.blocks):
-            turn, cache = turns[block.frequencies], self._caches[depth]
+            rope, cache = ropes[block.frequencies], self._caches[depth]
             queries, cache = begin_block(
-                style, len(layout.chunks), block.attention, x, turn, layout.slots, cache
+                config, len(layout.chunks), block.attention, x, rope, layout.slots, cache
             )
             self._caches[depth] = cache
             attended = [
-                attend(style, part, cache, tiles, self._windows[depth])
+                attend(config, part, cache, tiles, self._windows[depth])
                 for part, tiles in zip(queries, layout.chunks, strict=True)
             ]
             if block is weights.blocks[-1]:  # Only each row's last token needs an output.
                 places = padded(step.outputs, self._padded_size(len(step.outputs)))
                 x, attended = select(x, attended, places)
-            x = end_block(style, block.mixer, x, attended)
+            x = end_block(config, block.attention, block.mlp, x, attended)
         # Waiting here keeps a long prompt's steps from piling up in memory.
         self._outputs = x if len(step.outputs) else x.block_until_ready()
         return step.ready
@@ -93,7 +95,7 @@ class GpuNetwork:
     def logits(self, rows: Indices, tokens: Indices | None) -> jax.Array:
         weights = self._weights
         return logits_of(
-            weights.style,
+            weights.config,
             weights.final_norm,
             weights.output_embeddings,
             self._outputs,

@@ -20,8 +20,8 @@ class Tiles(NamedTuple):
     slots: Any  # [tile, key]
     rows: Any
     positions: Any
-    stem_slots: Any  # [key]
-    stem_positions: Any
+    prefix_slots: Any  # [key]
+    prefix_positions: Any
 
 
 class Layout(NamedTuple):
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
     chunks: list[Tiles]
 
 
-def lay_out(step: Packing, stem: int, size: int, chunk: int) -> Layout:
+def lay_out(step: Packing, prefix_length: int, size: int, chunk: int) -> Layout:
     tokens, positions, slots = (padded(a, size) for a in (step.tokens, step.positions, step.slots))
     rows = padded(step.rows, size, len(step.key_starts) - 1)
 
@@ -39,20 +39,27 @@ def lay_out(step: Packing, stem: int, size: int, chunk: int) -> Layout:
         padded(step.key_slots, len(step.key_slots) + 1), step.key_starts[:1]
     )
     own_starts = step.key_starts - len(shared)
-    width = round_up(-(-stem // 16), 1, steps=4) * 16
-    stem_keys = padded(shared, width), padded(range(len(shared)), width, NEVER)
+    width = round_up(-(-prefix_length // 16), 1, steps=4) * 16
+    prefix_keys = padded(shared, width), padded(range(len(shared)), width, NEVER)
     chunks = [
-        Tiles._make([*_tile(rows[part], positions[part], stem, own_slots, own_starts), *stem_keys])
+        Tiles._make(
+            [
+                *_tile(rows[part], positions[part], prefix_length, own_slots, own_starts),
+                *prefix_keys,
+            ]
+        )
         for part in (slice(start, start + chunk) for start in range(0, size, chunk))
     ]
     return Layout(tokens, positions, slots, chunks)
 
 
-def _tile(rows: Any, positions: Any, stem: int, own_slots: Any, own_starts: Any) -> list[Any]:
+def _tile(
+    rows: Any, positions: Any, prefix_length: int, own_slots: Any, own_starts: Any
+) -> list[Any]:
     # The keys of consecutive tokens are one stretch of own_slots: from the first token's row's
     # first key, to the last token's own.
     firsts = own_starts[rows]
-    ends = firsts + np.maximum(positions - stem + 1, 0) * (rows < len(own_starts) - 1)
+    ends = firsts + np.maximum(positions - prefix_length + 1, 0) * (rows < len(own_starts) - 1)
 
     def width(queries: int) -> int:
         widest = int((ends[queries - 1 :: queries] - firsts[::queries]).max())
@@ -69,5 +76,5 @@ def _tile(rows: Any, positions: Any, stem: int, own_slots: Any, own_starts: Any)
         positions.reshape(-1, queries),
         np.where(needed, own_slots[keys], 0),
         key_rows.astype(np.int32),
-        np.where(needed, keys - own_starts[key_rows] + stem, NEVER).astype(np.int32),
+        np.where(needed, keys - own_starts[key_rows] + prefix_length, NEVER).astype(np.int32),
     ]

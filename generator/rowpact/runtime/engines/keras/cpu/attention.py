@@ -1,8 +1,8 @@
 """Attention that reads keys and values where they lie in the cache.
 
-A tile is a few queries of one cache head. It lists the keys that any of them sees, so the stem and
-a prompt's own keys are read once for the whole tile. A key that a query does not see gets a weight
-of exactly zero, so the other rows of a step do not change a row's result.
+A tile is a few queries of one cache head. It lists the keys that any of them sees, so the shared
+prefix and a prompt's own keys are read once for the whole tile. A key that a query does not see gets
+a weight of exactly zero, so the other rows of a step do not change a row's result.
 """
 
 from typing import Any
@@ -19,10 +19,12 @@ HIDDEN = -1e30
 AHEAD = 24  # Values to fetch before they are needed.
 
 
-def key_ranges(positions: Any, starts: Any, stem: int, window: int) -> Any:
-    """What each token sees of `key_slots`: a range of the stem, and a range of its row's own."""
+def key_ranges(positions: Any, starts: Any, prefix_length: int, window: int) -> Any:
+    """What each token sees of `key_slots`: a range of the shared prefix, and one of its own."""
     seen = np.stack([np.maximum(positions + 1 - window, 0), positions + 1], axis=1)
-    return np.hstack([np.minimum(seen, stem), starts[:, None] + np.maximum(seen - stem, 0)])
+    return np.hstack(
+        [np.minimum(seen, prefix_length), starts[:, None] + np.maximum(seen - prefix_length, 0)]
+    )
 
 
 def tile_count(queries: Any, cache_heads: int) -> int:
@@ -45,9 +47,9 @@ def _list_keys(tokens: Any, ranges: Any, cached: Any, places: Any, seen: Any) ->
         low, high = min(low, ranges[token, 0]), max(high, ranges[token, 1])
     count, listed = _append(places, 0, cached[low:high]), 0
     for query, token in enumerate(tokens):
-        stem_start, stem_stop, start, stop = ranges[token]
+        prefix_start, prefix_stop, start, stop = ranges[token]
         count, listed = _append(places, count, cached[max(start, listed) : stop]), stop
-        seen[query] = stem_start - low, stem_stop - low, count - (stop - start), count
+        seen[query] = prefix_start - low, prefix_stop - low, count - (stop - start), count
     places[count : count + AHEAD] = places[count - 1]
     return count
 

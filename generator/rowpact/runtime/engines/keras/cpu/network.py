@@ -9,8 +9,8 @@ import numpy as np
 
 from ..choice import Indices
 from ..devices import Hardware
-from ..layers import Array, logits, mix, project
-from ..packing import Packing, pack, turn_by
+from ..layers import Array, finish_block, logits, project
+from ..packing import Packing, pack, rope_table
 from ..rows import Row, Span
 from ..slots import PAGE
 from ..weights import read_weights
@@ -37,8 +37,8 @@ class CpuNetwork:
         self.cache_tokens = 0
 
     def reserve(self, tokens: int) -> int:
-        style, size = self._weights.style, max(-(-tokens // PAGE) * PAGE, self._usual_cache)
-        self._cache = Cache(size, len(self._weights.blocks), style.cache_heads, style.head_size)
+        config, size = self._weights.config, max(-(-tokens // PAGE) * PAGE, self._usual_cache)
+        self._cache = Cache(size, len(self._weights.blocks), config.cache_heads, config.head_size)
         self.cache_tokens = size
         return size
 
@@ -48,14 +48,14 @@ class CpuNetwork:
     def shrink(self) -> bool:
         return False
 
-    def read(self, spans: list[Span], stem: int) -> list[Row]:
-        step = pack(spans, stem)
+    def read(self, spans: list[Span], prefix_length: int) -> list[Row]:
+        step = pack(spans, prefix_length)
         count = max(min(self._threads, len(step.tokens) // FEWEST_TOKENS), 1)
         # Tokens are dealt in short runs, so that each thread gets a like share of attention.
         dealt = np.argsort(np.arange(len(step.tokens)) // LANES % count, kind="stable")
         on = CpuArithmetic(self._pool, self._threads // count)
         self._outputs = np.empty((len(step.outputs), len(self._weights.final_norm.scale)), "f4")
-        start = partial(self._pass, on, step, stem, self._cache.places(step.key_slots))
+        start = partial(self._pass, on, step, prefix_length, self._cache.places(step.key_slots))
         passes = [start(np.sort(part)) for part in np.array_split(dealt, count)]
         for _ in range(len(self._weights.blocks) + 1):
             together(self._pool, [partial(next, each, None) for each in passes])
@@ -65,22 +65,28 @@ class CpuNetwork:
         weights, on = self._weights, CpuArithmetic(self._pool, self._threads)
         table = weights.output_embeddings
         table = table if tokens is None else to_panels(lines_of(table, tokens))
-        return logits(on, weights.style, weights.final_norm, table, self._outputs[rows])
+        return logits(on, weights.config, weights.final_norm, table, self._outputs[rows])
 
     def _pass(
-        self, on: CpuArithmetic, step: Packing, stem: int, key_places: Array, part: Indices
+        self, on: CpuArithmetic, step: Packing, prefix_length: int, key_places: Array, part: Indices
     ) -> Iterator[None]:
         """Run the model over some tokens, pausing in each block until all keys are in the cache."""
-        style, blocks = self._weights.style, self._weights.blocks
+        config, blocks = self._weights.config, self._weights.blocks
         positions, starts = step.positions[part], step.key_starts[step.rows[part]]
         places = self._cache.places(step.slots[part])
-        turns = {each: turn_by(positions, each) for each in {block.frequencies for block in blocks}}
+        ropes = {
+            each: rope_table(positions, each) for each in {block.frequencies for block in blocks}
+        }
         windows = {block.window for block in blocks}
-        ranges = {window: key_ranges(positions, starts, stem, window) for window in windows}
-        x = lines_of(self._weights.embeddings, step.tokens[part]) * style.embedding_scale
+        ranges = {
+            window: key_ranges(positions, starts, prefix_length, window) for window in windows
+        }
+        x = lines_of(self._weights.embeddings, step.tokens[part]) * config.embedding_scale
         wanted = np.isin(part, step.outputs)
         for depth, block in enumerate(blocks):
-            queries, keys, values = project(on, style, block.attention, x, turns[block.frequencies])
+            queries, keys, values = project(
+                on, config, block.attention, x, ropes[block.frequencies]
+            )
             write(keys, values, cache := self._cache.block(depth), places)
             yield
             seen = ranges[block.window]
@@ -88,5 +94,6 @@ class CpuNetwork:
                 x, queries, seen = x[wanted], queries[wanted], seen[wanted]
                 if not len(x):
                     return
-            x = mix(on, style, block.mixer, x, on.attend(style, queries, cache, key_places, seen))
+            attended = on.attend(config, queries, cache, key_places, seen)
+            x = finish_block(on, config, block.attention, block.mlp, x, attended)
         self._outputs[np.searchsorted(step.outputs, part[wanted])] = x

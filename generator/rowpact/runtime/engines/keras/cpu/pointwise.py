@@ -46,12 +46,12 @@ def normalize(x: Any, scale: Any, epsilon: float, out: Any) -> None:
 
 
 @kernel("void(f4[:, :, :, ::1], f4[:, :, ::1], f4[:, :, :, ::1])")
-def rotate(halves: Any, turn: Any, out: Any) -> None:
+def rotate(halves: Any, rope: Any, out: Any) -> None:
     for token in range(len(halves)):
         for head in range(halves.shape[1]):
             for n in range(halves.shape[3]):
                 first, second = halves[token, head, 0, n], halves[token, head, 1, n]
-                cos, sin = turn[0, token, n], turn[1, token, n]
+                cos, sin = rope[0, token, n], rope[1, token, n]
                 out[token, head, 0, n] = first * cos - second * sin
                 out[token, head, 1, n] = second * cos + first * sin
 

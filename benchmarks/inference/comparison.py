@@ -23,7 +23,7 @@ from rowpact.runtime.engines.keras.model import KerasModel
 EMBEDDER = "hf://sentence-transformers/all-MiniLM-L6-v2"
 
 
-class Contest:
+class Comparison:
     def __init__(self, workload: Workload, root: Path, options: Namespace) -> None:
         self.workload, self.root, self.options = workload, root, options
         self.preset = EMBEDDER if "embed" in workload.step else options.model
