@@ -137,6 +137,23 @@ def test_what_the_dockerfile_copies_is_enough_to_start(project, tmp_path, export
     subprocess.run([sys.executable, image / "main.py", "--help"], check=True, capture_output=True)
 
 
+def test_cloud_build_is_sent_the_images_files_and_no_other(project):
+    """gcloud reads the file as git does, but a folder that is let in lets in its content too."""
+    on_dataflow(project)
+    project.generate()
+    context = project.root / "generated"
+    for folder in [context, *context.glob("**/")]:
+        (folder / "key.json").touch()
+    rules = (project.folder / ".gcloudignore").read_text().splitlines()
+    for index, rule in enumerate(rules):
+        assert not rule.endswith("/") or rules[index + 1] == f"{rule[1:]}*"
+    subprocess.run(["git", "init", "-q"], cwd=context, check=True)
+    command = ["git", "ls-files", "--others", "--exclude-from=job/local/.gcloudignore"]
+    sent = subprocess.check_output(command, cwd=context, text=True).split()
+    copied = re.findall("^!(.*)", (project.folder / "Dockerfile.dockerignore").read_text(), re.M)
+    assert sorted(sent) == sorted(["job/local/Dockerfile", *copied])
+
+
 @pytest.mark.parametrize(("gpu", "is_old"), [("v100", True), ("p4", True), ("t4", False)])
 def test_an_old_gpu_gets_a_cudnn_that_still_runs_on_it(project, gpu, is_old):
     on_dataflow(project, gpu=f"nvidia-tesla-{gpu}")["model"] = STORED_GEMMA

@@ -2,14 +2,13 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    env: [DOCKER_BUILDKIT=1]  # Only BuildKit reads Dockerfile.dockerignore.
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:fdaf7517d772"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:2deb8182fbbc"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:fdaf7517d772"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:2deb8182fbbc"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -2,14 +2,13 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    env: [DOCKER_BUILDKIT=1]  # Only BuildKit reads Dockerfile.dockerignore.
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:603c7adbae40"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:31fdb0e4069b"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:603c7adbae40"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:31fdb0e4069b"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -2,14 +2,13 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    env: [DOCKER_BUILDKIT=1]  # Only BuildKit reads Dockerfile.dockerignore.
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2b8f0f8c64f5"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:39cfeb9fcae8"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2b8f0f8c64f5"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:39cfeb9fcae8"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -2,14 +2,13 @@
 # The tag is a hash of the code, so a job never runs an image that is out of date.
 steps:
   - name: docker
-    env: [DOCKER_BUILDKIT=1]  # Only BuildKit reads Dockerfile.dockerignore.
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:52da1fd00438"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:269b269f0803"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:52da1fd00438"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:269b269f0803"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -67,7 +67,7 @@ def _decimal(schema: Mapping[str, Any], number: int) -> str:
 def _string(schema: Mapping[str, Any], number: int) -> str:
     day = date(2026, 1, 1) + timedelta(number % 10_000)
     if "format" in schema:
-        return day.isoformat() + "T09:30:00Z" * (schema["format"] == "date-time")
+        return f"{day}T09:30:00Z" if schema["format"] == "date-time" else str(day)
     if "pattern" not in schema:
         return f'{number}: it\'s a "sample", café'[: schema.get("maxLength")].strip()
     tries = (

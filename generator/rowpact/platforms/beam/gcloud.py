@@ -13,14 +13,12 @@ class BuildPaths(NamedTuple):
     context: str  # The folder that Docker is given, from the target's folder.
     target: str = ""  # What the target's files start with, within the context.
     runtime: str = ""  # The same for the runtime's package.
-    folders: tuple[str, ...] = ()  # The folders on the way to those two.
 
 
 def build_paths(job: Job[BeamTarget]) -> BuildPaths:
     if job.standalone:
         return BuildPaths(".")
-    target, runtime = f"{job.name}/{job.target_name}/", f"{SHARED_FOLDER}/"
-    return BuildPaths("../..", target, runtime, (runtime, f"{job.name}/", target))
+    return BuildPaths("../..", f"{job.name}/{job.target_name}/", f"{SHARED_FOLDER}/")
 
 
 def commands(job: Job[BeamTarget], dataflow: Dataflow, image: str) -> dict[str, list[str]]:

@@ -22,7 +22,14 @@ from rowpact.platforms.rendering import fill
 from rowpact.platforms.runtime_files import runtime_files, runtime_folder
 from rowpact.runtime.core.identity import digest
 
-DATAFLOW_FILES = (".gcloudignore", "cloudbuild.yaml", "launch.sh")
+# Each file's template.
+DATAFLOW_FILES = {
+    ".gcloudignore": "gcloudignore",
+    "README.md": "README.dataflow.md",
+    "cloudbuild.yaml": "cloudbuild.yaml",
+    "launch.sh": "launch.sh",
+    "main.py": "main.py",
+}
 BATCH_PARAMETERS = {
     "retry_rejects": ("Retry rejects", "Ask again where a recorded answer was bad."),
     "prune": ("Prune the ledger", "Delete the recorded answers that no row needs."),
@@ -36,31 +43,20 @@ def package_name(job: Job[BeamTarget]) -> str:
 
 def render(job: Job[BeamTarget]) -> dict[str, str]:
     context, dataflow = _context(job), job.target.dataflow
-    files = _image_files(job, context, dataflow.image if dataflow else "")
+    files = _image_files(job, context)
+    context["image_paths"] = _image_paths(job, files)
     if dataflow:
-        image = _tagged(dataflow, files)
-        files["main.py"] = _main(job, context, image)
-        context |= {
-            "image": image,
-            "commands": commands(job, dataflow, image),
-            "job_name": job_name(job, dataflow),
-            "worker": worker(job, dataflow),
-            "needs": needs(job),
-            "services": services(job),
-            "presets": {path: _likely_preset(path) for path in context["model_files"]},
-        }
-        files["metadata.json"] = _metadata(job)
-        files |= {
-            name: fill(f"beam/{name.lstrip('.')}.jinja", **context) for name in DATAFLOW_FILES
-        }
+        files |= _dataflow_files(job, dataflow, _tagged(dataflow, files), context)
+    else:
+        files["README.md"] = fill("beam/README.md.jinja", **context)
+    files["Dockerfile.dockerignore"] = fill("beam/dockerignore.jinja", **context)
     if context["model_files"]:
         files["save_model.py"] = fill("beam/save_model.py.jinja", **context)
-    readme = "beam/README.dataflow.md.jinja" if dataflow else "beam/README.md.jinja"
-    return {"README.md": fill(readme, **context), **files}
+    return files
 
 
 def image_for(job: Job[BeamTarget], dataflow: Dataflow) -> str:
-    return _tagged(dataflow, _image_files(job, _context(job), dataflow.image))
+    return _tagged(dataflow, _image_files(job, _context(job)))
 
 
 def requirements(job: Job[BeamTarget]) -> list[str]:
@@ -96,33 +92,54 @@ def _context(job: Job[BeamTarget]) -> dict[str, Any]:
     }
 
 
-def _image_files(job: Job[BeamTarget], context: dict[str, Any], image: str) -> dict[str, str]:
-    """The target's own files that make its image."""
-    package, wiring, build = package_name(job), wire(job), build_paths(job)
+def _image_files(job: Job[BeamTarget], context: dict[str, Any]) -> dict[str, str]:
+    """The target's own files that make its image. Here main.py names the image without a tag."""
+    package, wiring, dataflow = package_name(job), wire(job), job.target.dataflow
     imports = runtime_imports(
         wiring.constants, wiring.run, wiring.transforms, Call("beam.flags", "Flags")
     )
-    copied = {
+    flags = dataflow_flags(job, dataflow, dataflow.image) if dataflow else []
+    return {
+        "Dockerfile": fill("beam/Dockerfile.jinja", **context),
         "requirements.txt": "\n".join([f"# {job.notice}", *requirements(job), ""]),
-        "main.py": _main(job, context, image),
+        "main.py": fill("beam/main.py.jinja", flags=flags, **context),
         f"{package}/__init__.py": fill("beam/__init__.py.jinja", **context),
         f"{package}/pipeline.py": fill(
             "beam/pipeline.py.jinja", job=job, wiring=wiring, imports=imports
         ),
     }
-    paths = [build.target + name for name in copied]
-    paths += [build.runtime + name for name in runtime_files(copied)]
-    return {
-        "Dockerfile": fill("beam/Dockerfile.jinja", **context),
-        "Dockerfile.dockerignore": fill("beam/dockerignore.jinja", image_paths=paths, **context),
-        **copied,
+
+
+def _image_paths(job: Job[BeamTarget], files: dict[str, str]) -> list[str]:
+    """What the Dockerfile copies, from the folder that the image is built from."""
+    build = build_paths(job)
+    own = [build.target + name for name in files if name != "Dockerfile"]
+    return own + [build.runtime + name for name in runtime_files(files)]
+
+
+def _dataflow_files(
+    job: Job[BeamTarget], dataflow: Dataflow, image: str, context: dict[str, Any]
+) -> dict[str, str]:
+    folders = {folder for path in context["image_paths"] for folder in _folders_above(path)}
+    context = context | {
+        "image": image,
+        "image_folders": sorted(folders),
+        "flags": dataflow_flags(job, dataflow, image),
+        "commands": commands(job, dataflow, image),
+        "job_name": job_name(job, dataflow),
+        "worker": worker(job, dataflow),
+        "needs": needs(job),
+        "services": services(job),
+        "presets": {path: _likely_preset(path) for path in context["model_files"]},
     }
+    files = {
+        name: fill(f"beam/{source}.jinja", **context) for name, source in DATAFLOW_FILES.items()
+    }
+    return files | {"metadata.json": _metadata(job)}
 
 
-def _main(job: Job[BeamTarget], context: dict[str, Any], image: str) -> str:
-    dataflow = job.target.dataflow
-    flags = dataflow_flags(job, dataflow, image) if dataflow else []
-    return fill("beam/main.py.jinja", flags=flags, **context)
+def _folders_above(path: str) -> list[str]:
+    return [path[:index] for index, character in enumerate(path) if character == "/"]
 
 
 def _tagged(dataflow: Dataflow, files: dict[str, str]) -> str:

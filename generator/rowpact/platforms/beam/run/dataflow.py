@@ -31,8 +31,9 @@ def run(job: Job[BeamTarget], options: RunOptions) -> Launch | None:
         raise WrongCall("choose --update or --drain")
     # The launcher asks a hub which version of the weights the workers are to load.
     from_hub = [m for m in weighted_models(job) if not model_name(m).startswith("gs://")]
-    require("beam", *["keras"] * bool(from_hub and not options.drain))
-    switches = ["--update"] * options.update + ["--drain"] * options.drain
+    extras = ("beam", "keras") if from_hub and not options.drain else ("beam",)
+    require(*extras)
+    switches = [f"--{name}" for name in ("update", "drain") if getattr(options, name)]
     command = [*main_command(job, options), *switches]
     if not options.drain and not any(f.startswith(OWN_IMAGE_FLAGS) for f in options.beam_flags):
         _ensure_image(job, job.target.dataflow, command)

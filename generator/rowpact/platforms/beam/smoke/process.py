@@ -20,12 +20,15 @@ def driver(
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Start the driver in the folder. Raise if it has failed by the end, and else stop it."""
     (folder / "setting").write_text(json.dumps(setting), "utf-8")
+    command = [sys.executable, "-m", "rowpact.platforms.beam.smoke.driver"]
+    if verbose:
+        command.append("--verbose")
     with (
         (folder / "setting").open("rb") as stdin,
         (folder / STDOUT).open("wb") as stdout,
         (folder / "stderr").open("wb") as stderr,
         subprocess.Popen(
-            [sys.executable, "-m", "rowpact.platforms.beam.smoke.driver", *["--verbose"] * verbose],
+            command,
             cwd=folder,
             env=os.environ | {"NO_GCE_CHECK": "true", "ROWPACT_ROOT": str(folder)} | environment,
             stdin=stdin,
