@@ -30,7 +30,7 @@ import runpy
 import job_pipeline
 from rowpact_runtime.engines.vllm import model
 model.hub_commit = lambda name: "c0ffee"
-model.VllmModel._require_gpus = lambda self: None
+model.VllmModel._require_gpus = model.VllmModel._download = lambda self: None
 runpy.run_path("main.py", run_name="__main__")
 """
 # The local runner pulls ten messages at a time, and then spends most of its time starting bundles.

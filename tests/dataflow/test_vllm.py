@@ -26,10 +26,18 @@ def starts(tmp_path, monkeypatch):
     """Gives the server's arguments at each start."""
     from apache_beam.ml.inference import vllm_inference
 
+    def download(name, revision, allow_patterns, **_):
+        """The hub has this model in the older format only."""
+        assert not (tmp_path / "starts").exists()
+        if (revision, allow_patterns) == ("c0ffee", "*.bin"):
+            (tmp_path / "weights.bin").touch()
+        return tmp_path
+
     monkeypatch.setenv("PYTHONPATH", install_fake_vllm(tmp_path))
     monkeypatch.setenv("VLLM_STARTS", str(tmp_path / "starts"))
     monkeypatch.setitem(sys.modules, "torch", two_gpus())
     monkeypatch.setattr(vllm_model, "hub_commit", lambda name: "c0ffee")
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     monkeypatch.setattr(openai_engine, "FIRST_BACKOFF_SECONDS", 0.001)
     hurried = SimpleNamespace(time=time.time, sleep=lambda _: time.sleep(0.05))
     monkeypatch.setattr(vllm_inference, "time", hurried)
@@ -41,9 +49,10 @@ def ask(engine, task, *prompts):
     return [answers[prompt].text for prompt in prompts]
 
 
-def test_the_server_answers_and_comes_back_after_a_crash(starts):
+def test_the_server_answers_and_comes_back_after_a_crash(starts, tmp_path):
     engine = MODEL.load()
     try:
+        assert (tmp_path / "weights.bin").exists()
         assert ask(engine, TASK, "a", "b") == ["A", "B"]
         (flags,) = starts()
         assert flags.startswith("--model google/gemma-2-2b-it --port ")
@@ -56,6 +65,24 @@ def test_the_server_answers_and_comes_back_after_a_crash(starts):
         assert len(starts()) == 2
     finally:
         engine.server._stop_processes()
+
+
+def test_a_failed_download_stops_it_before_the_server_starts(starts, tmp_path, monkeypatch):
+    def download(*_, **__):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    with pytest.raises(RunStopped, match=r"cannot download .* No space"):
+        MODEL.load()
+    assert not (tmp_path / "starts").exists()
+
+
+def test_only_settings_that_change_answers_change_the_identity(starts):
+    released = (
+        "vllm google/gemma-2-2b-it c0ffee ['bfloat16', None, (('enforce-eager', None),), None]"
+    )
+    assert replace(MODEL, timeout=5).identity() == released
+    assert replace(MODEL, reasoning_effort="low").identity() != released
 
 
 def test_a_missing_gpu_stops_it_before_the_server_starts(starts):

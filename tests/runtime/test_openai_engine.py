@@ -1,4 +1,7 @@
+"""The openai engine's requests and settings. Replies are in test_server_replies.py."""
+
 import json
+import re
 import shutil
 import socket
 import ssl
@@ -10,9 +13,9 @@ import pytest
 from rowpact.runtime.core.columns import Column
 from rowpact.runtime.core.engine import Answer, Parameters, Request, RunStopped, Task, Unavailable
 from rowpact.runtime.core.steps import Step
-from rowpact.runtime.engines.openai import client, engine
+from rowpact.runtime.engines.openai import client, engine, pacing
 from rowpact.runtime.engines.openai.model import OpenAIModel
-from tests.support.server import DROP, Reply, Server, chat
+from tests.support.server import Reply, Server, chat
 
 TEXT = Task("text", {"type": "string"})
 
@@ -20,6 +23,9 @@ TEXT = Task("text", {"type": "string"})
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(engine, "FIRST_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setattr(engine, "THROTTLED_SECONDS", 0)
+    monkeypatch.setattr(pacing, "FIRST_PAUSE_SECONDS", 0.002)
+    monkeypatch.setattr(pacing, "LONGEST_PAUSE_SECONDS", 0.002)
 
 
 def ask(url, prompts, task=TEXT, **settings):
@@ -65,7 +71,9 @@ def test_the_request_carries_the_whole_task():
         parameters=Parameters(9, 0.5, top_p=0.9, top_k=4, stop=("x",), seed=0),
     )
     with Server() as server:
-        assert ask(server.url, "ab", step.task, concurrency=1)["a"] == Answer("A", "ok", 3, 2)
+        assert ask(server.url, "ab", step.task, concurrency=1)["a"] == Answer(
+            "A", "ok", 3, 2, "stop"
+        )
     first, second = server.bodies
     assert first.pop("seed") != second["seed"]
     schema = first.pop("response_format")["json_schema"]["schema"]
@@ -73,30 +81,6 @@ def test_the_request_carries_the_whole_task():
     assert [turn["content"] for turn in first.pop("messages")] == ["Be brief.", "q", "a", "a"]
     parameters = {"max_tokens": 9, "temperature": 0.5, "top_p": 0.9, "top_k": 4, "stop": ["x"]}
     assert first == {"model": "m", **parameters}
-
-
-@pytest.mark.parametrize(
-    ("reply", "status", "attempts"),
-    [
-        (chat("cut", "length"), "truncated", 1),
-        (chat(None, "content_filter"), "model_error", 1),
-        (Reply(400, "This model's maximum context length is 8 tokens"), "too_long", 1),
-        (Reply(413), "too_long", 1),
-        (Reply(400, "Bad request: prompt token count (9) exceeds 8"), "too_long", 1),
-        (Reply(500, "Context size has been exceeded."), "model_error", 7),
-        (Reply(400, "bad row"), "model_error", 1),
-        (Reply(500), "model_error", 7),
-        (Reply(429), "model_error", 11),
-        (Reply(200, "<html>"), "model_error", 7),
-        (Reply(200, {"choices": []}), "model_error", 7),
-        (DROP, "model_error", 7),
-    ],
-)
-def test_a_row_that_always_fails_is_blamed_alone(reply, status, attempts):
-    with Server(lambda prompt, _: reply if prompt == "bad" else "fine") as server:
-        answers = ask(server.url, ["bad", "good"])
-    assert (answers["bad"].status, answers["good"].text) == (status, "fine")
-    assert server.asked["bad"] == attempts
 
 
 @pytest.mark.parametrize(
@@ -155,18 +139,87 @@ def test_embeddings_land_on_their_rows_and_one_bad_text_costs_one_row():
     }
 
 
-def test_databricks_gets_only_the_shape_of_a_schema():
-    column = Column("minimum", "integer", minimum=1, enum=(1, 2))
-    with Server() as server:
-        url = server.url.replace("/v1", "/serving-endpoints")
-        ask(url, "a", Step(name="s", prompt=(), format="json", output=(column,)).task)
-    schema = server.bodies[0]["response_format"]["json_schema"]["schema"]
-    assert schema["properties"] == {"minimum": {"type": "integer", "enum": [1, 2]}}
+def test_no_constraint_that_could_end_a_value_is_sent(server):
+    item = Column("item", "string", pattern="[a-z]{3}", max_length=3)
+    output = (
+        Column("maximum", "integer", minimum=0, maximum=100, nullable=True),
+        Column("stars", "integer", enum=(1, 2)),
+        Column("tier", "string", enum=("P1", "P2")),
+        Column("kind", "string", enum=("B2B", "shop")),
+        Column("box", "object", fields=(Column("codes", "array", items=item, max_length=2),)),
+        Column("at", "timestamp"),
+    )
+    task = Step(name="s", prompt=(), format="json", output=output).task
+    ask(server.url, "a", task)
+    sent = server.bodies[0]["response_format"]["json_schema"]["schema"]["properties"]
+    assert sent.pop("box")["properties"] == {
+        "codes": {"type": "array", "items": {"type": "string"}}
+    }
+    assert sent == {
+        "maximum": {"type": ["number", "null"]},
+        "stars": {"type": "number"},
+        "tier": {"type": "string"},
+        "kind": {"type": "string", "enum": ["B2B", "shop"]},
+        "at": {"type": "string"},
+    }
+    assert task.schema["properties"]["maximum"]["maximum"] == 100  # Ledgers are keyed on it.
+
+
+@pytest.mark.parametrize(
+    ("kind", "field"), [("vllm", "structured_outputs"), ("llamacpp", "grammar")]
+)
+def test_plain_text_is_held_to_an_enum_without_numbers(kind, field):
+    with Server(kind=kind) as server:
+        for enum in (["yes", "no"], ["1 star", "2 stars"]):
+            ask(server.url, "a", Task("text", {"type": "string", "enum": enum}))
+    assert [field in body for body in server.bodies] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("number", "calls"),
+    [("1344800117571260417", 2), ("0.12345678901234567", 2), ("1344800117571260", 1)],
+)
+def test_a_number_that_a_grammar_may_have_ended_is_asked_for_without_it(server, number, calls):
+    def copy(prompt, _):
+        is_guided = "response_format" in server.current.body
+        return '{"id": %s}' % (re.sub(r"([0-9]{16})[0-9]+", r"\1", prompt) if is_guided else prompt)
+
+    server.answer = copy
+    answer = ask(server.url, [number], Task("json", {"type": "object"}))[number]
+    assert (answer.text, answer.tokens_in) == (f'{{"id": {number}}}', 3 * calls)
+
+
+def test_tokens_per_minute_spaces_calls_by_what_the_server_counts(server):
+    counted = chat("ok")
+    counted.body["usage"] = {"prompt_tokens": 550, "completion_tokens": 50}
+    server.answer = lambda *_: counted
+    started = time.monotonic()
+    ask(server.url, "abcde", tokens_per_minute=100_000, concurrency=1)
+    # Four calls use 1.44 s of the allowance, of which an idle start has saved one second.
+    assert server.times[-1] - started >= 0.44
+
+
+def test_one_attempt_reports_the_servers_words(server):
+    loaded = OpenAIModel(base_url=server.url, name="m").load()
+    assert loaded.answer_once(TEXT, Request("a", "a")).text == "A"
+    server.answer = lambda *_: Reply(503, "warming up")
+    with pytest.raises(RunStopped, match="HTTP 503: warming up"):
+        loaded.answer_once(TEXT, Request("b", "b"))
+    assert server.asked == {"a": 1, "b": 1}
+
+
+def test_ollama_takes_the_settings_in_its_own_form():
+    reply = {"message": {"content": "a"}, "done": True, "done_reason": "stop"}
+    extra = json.dumps({"options": {"num_ctx": 8192}})
+    with Server(lambda *_: Reply(body=reply), kind="ollama") as server:
+        ask(server.url, "a", reasoning_effort="none", omit=("temperature",), extra_body=extra)
+    (body,) = server.bodies
+    assert (body["think"], body["options"]) == (False, {"num_predict": 256, "num_ctx": 8192})
 
 
 def test_ollama_is_told_not_to_cut_the_prompt():
     reply = {"message": {"content": "cu"}, "done": True, "done_reason": "length", "eval_count": 2}
     with Server(lambda *_: Reply(body=reply), kind="ollama") as server:
-        assert ask(server.url, "a") == {"a": Answer("cu", "truncated", 0, 2)}
+        assert ask(server.url, "a") == {"a": Answer("cu", "truncated", 0, 2, "length")}
     (body,) = server.bodies
     assert (body["truncate"], body["shift"], body["options"]["num_predict"]) == (False, False, 256)

@@ -13,6 +13,7 @@ class Reply:
     status: int = 200
     body: object = ""
     headers: dict = field(default_factory=dict)
+    trickle: str | None = None  # The "head" or the "body" comes slowly, a byte at a time.
 
 
 DROP = Reply(status=0)
@@ -38,10 +39,12 @@ class Server(ThreadingHTTPServer):
         self.answer, self.latency, self.kind = answer, latency, kind
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.lock = threading.Lock()
+        self.current = threading.local()  # The `body` and `headers` that `answer` is called for.
         self.forget()
 
     def forget(self):
         self.asked, self.bodies, self.times, self.keys = Counter(), [], [], set()
+        self.headers = []
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -76,6 +79,8 @@ class _Handler(BaseHTTPRequestHandler):
         server.bodies.append(body)
         server.times.append(time.monotonic())
         server.keys.add(self.headers["Authorization"])
+        server.headers.append(self.headers)
+        server.current.body, server.current.headers = body, self.headers
         time.sleep(server.latency)
         if self.path.endswith("/embeddings"):
             vectors = [server.ask(text) for text in body["input"]]
@@ -90,11 +95,20 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         content = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
+        if reply.trickle == "head":
+            return self._trickle(b"HTTP/1.1 200 OK\r\nServer: " + b"x" * 5000)
         self.send_response(reply.status)
         for name, value in {"Content-Length": len(content), **reply.headers}.items():
             self.send_header(name, str(value))
         self.end_headers()
+        if reply.trickle == "body":
+            return self._trickle(content)
         self.wfile.write(content)
+
+    def _trickle(self, content):
+        for byte in content:
+            self.wfile.write(bytes([byte]))
+            time.sleep(0.02)
 
     def log_message(self, *_):
         pass

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:2deb8182fbbc"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:a01f415ee541"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:2deb8182fbbc"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:a01f415ee541"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:39cfeb9fcae8"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:ff75fdb1bbdb"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:39cfeb9fcae8"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:ff75fdb1bbdb"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

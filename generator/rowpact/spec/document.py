@@ -4,6 +4,8 @@ Every scalar but null stays text, and the spec's models decide its type. So `no`
 mean what was typed wherever text is wanted.
 """
 
+import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +20,9 @@ MAX_DEPTH = 40
 MAX_NODES = 200_000  # With aliases expanded.
 TOO_DEEP = f"the spec is nested more than {MAX_DEPTH} levels deep"
 NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+JSON_SCALAR = re.compile(
+    r"true|false|-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?(e[+-]?[0-9]{1,2})?", re.IGNORECASE | re.ASCII
+)
 
 Position = tuple[int, int]
 
@@ -26,10 +31,12 @@ class Map(dict[str, Any]):
     def __init__(self) -> None:
         self.key_positions: dict[str, Position] = {}
         self.positions: dict[str, Position] = {}
+        self.quoted: set[str] = set()
 
     def adopt(self, other: "Map") -> "Map":
         """Take the other's entries, over those already here."""
         self.update(other)
+        self.quoted = (self.quoted - other.keys()) | other.quoted
         self.key_positions.update(other.key_positions)
         self.positions.update(other.positions)
         return self
@@ -38,6 +45,19 @@ class Map(dict[str, Any]):
 class Seq(list[Any]):
     def __init__(self) -> None:
         self.positions: dict[int, Position] = {}
+        self.quoted: set[int] = set()
+
+
+def as_json(node: Any, quoted: bool = False) -> Any:
+    """For values that no model types: unquoted numbers, `true` and `false` stop being text."""
+    inner = node.quoted if isinstance(node, Map | Seq) else ()
+    if isinstance(node, dict):
+        return {key: as_json(value, key in inner) for key, value in node.items()}
+    if isinstance(node, list):
+        return [as_json(item, index in inner) for index, item in enumerate(node)]
+    if isinstance(node, str) and not quoted and JSON_SCALAR.fullmatch(node):
+        return json.loads(node.lower())
+    return node
 
 
 @dataclass
@@ -164,6 +184,8 @@ class _Builder:
         items = Seq()
         while not isinstance(item := self._next(), yaml.SequenceEndEvent):
             items.positions[len(items)] = _position(item.start_mark)
+            if getattr(item, "style", None):
+                items.quoted.add(len(items))
             items.append(self._node(item, depth + 1))
         return items
 
@@ -181,6 +203,8 @@ class _Builder:
                 self.document.errors.append(Diagnostic(self.document.file, *position, message))
                 continue
             entries[key] = value
+            if getattr(value_event, "style", None):
+                entries.quoted.add(key)
             entries.key_positions[key] = position
             entries.positions[key] = _position(value_event.start_mark)
         if isinstance(merged := entries.get("<<"), Map):

@@ -10,11 +10,11 @@ from rowpact_runtime.beam.bigquery.table import FitTable, Table
 from rowpact_runtime.beam.flags import Flags
 from rowpact_runtime.beam.identify import Identify
 from rowpact_runtime.beam.publish import Publish
+from rowpact_runtime.cloud.vllm_model import GatedVllmModel
 from rowpact_runtime.core.columns import Column
 from rowpact_runtime.core.engine import Parameters
 from rowpact_runtime.core.prompts import Slot
 from rowpact_runtime.core.steps import Step
-from rowpact_runtime.engines.vllm.model import VllmModel
 
 INPUT = (
     Column("sku", "string", key=True),
@@ -50,7 +50,7 @@ TAG_STEP = Step(
 
 SOURCE = TableSource("my-project.shop.products", where="status = 'on sale'")
 
-MODEL = VllmModel(
+MODEL = GatedVllmModel(
     name="google/gemma-3-4b-it",
     dtype="bfloat16",
     context=4096,

@@ -1,13 +1,24 @@
 """The runtime's model for each step of a Beam target."""
 
+import json
 from contextlib import chdir, suppress
 from importlib import import_module
+from importlib.util import find_spec
 
 from rowpact.job.job import Job
-from rowpact.platforms.beam.spec.engines import KerasEngine, OpenAIEngine, VllmEngine, WorkerEngine
+from rowpact.platforms.beam.spec.engines import (
+    KerasEngine,
+    OpenAIEngine,
+    ServerEngine,
+    VllmEngine,
+    WorkerEngine,
+)
 from rowpact.platforms.beam.spec.target import BeamModel, BeamTarget
 from rowpact.platforms.python_code import Call
 from rowpact.runtime.core.engine import Model, RunStopped
+
+# These keys say how a model is reached, which has no bearing on its answers.
+ACCESS = ("token_secret", "api_key_secret", "google_auth", "headers", "timeout")
 
 
 def step_models(job: Job[BeamTarget]) -> dict[str, BeamModel]:
@@ -26,12 +37,27 @@ def model_key(job: Job[BeamTarget], step: str) -> tuple[str, ...]:
 
 def model_call(model: BeamModel) -> Call:
     """The model on whatever hardware it finds. Its keywords are plain values."""
-    stated = model.model_dump(exclude={"engine"}, exclude_defaults=True)
+    stated = model.model_dump(exclude={"engine", "headers"}, exclude_defaults=True)
     # What names the model comes first, then the settings that engines share.
-    stated = dict(sorted(stated.items(), key=lambda item: item[0] in WorkerEngine.model_fields))
+    shared = {*WorkerEngine.model_fields, *ServerEngine.model_fields}
+    stated = {name: stated[name] for name in sorted(stated, key=shared.__contains__)}
+    if isinstance(model, ServerEngine) and model.extra_body:
+        stated["extra_body"] = json.dumps(model.extra_body, ensure_ascii=False)
+    if isinstance(model, OpenAIEngine):
+        stated |= _header_keywords(model)
     if isinstance(model, VllmEngine) and model.options:
         stated["options"] = tuple(server_options(model).items())
     return Call(*_runtime_class(model), keywords=stated)
+
+
+def _header_keywords(model: OpenAIEngine) -> dict[str, tuple[tuple[str, str], ...]]:
+    headers = model.headers.items()
+    keywords = {
+        "headers": tuple((name, h.value) for name, h in headers if h.value),
+        "headers_from_env": tuple((name, h.env) for name, h in headers if h.env),
+        "headers_from_secrets": tuple((name, h.secret) for name, h in headers if h.secret),
+    }
+    return {keyword: pairs for keyword, pairs in keywords.items() if pairs}
 
 
 def runtime_model(model: BeamModel) -> Model:
@@ -48,9 +74,8 @@ def local_models(job: Job[BeamTarget]) -> dict[str, Model]:
 
 def offline_identity(job: Job[BeamTarget], model: BeamModel) -> str:
     """The model's identity or, where that takes a network to find, the keys that decide it."""
-    # Where a key is kept has no bearing on the answers.
-    secrets = type(model).model_fields.keys() & {"token_secret", "api_key_secret"}
-    model = model.model_copy(update=dict.fromkeys(secrets))
+    fields = type(model).model_fields
+    model = model.model_copy(update={key: fields[key].default for key in ACCESS if key in fields})
     is_file = (
         isinstance(model, KerasEngine) and (job.root / (model.path or model.preset or "")).exists()
     )
@@ -63,17 +88,22 @@ def offline_identity(job: Job[BeamTarget], model: BeamModel) -> str:
 def _is_usable_here(job: Job[BeamTarget], model: BeamModel) -> bool:
     if isinstance(model, KerasEngine):
         return not (job.target.dataflow or model.token_secret or "://" in (model.path or ""))
-    return isinstance(model, OpenAIEngine) and not model.api_key_secret
+    if not isinstance(model, OpenAIEngine) or model.secrets:
+        return False
+    # Google's libraries come with Beam's.
+    return not model.google_auth or find_spec("apache_beam") is not None
 
 
 def server_options(model: VllmEngine) -> dict[str, str | None]:
     """vLLM's flags, with None for a switch. It turns one off as --no-NAME."""
-    return {
-        "no-" * (value is False) + name.replace("_", "-"): None
-        if isinstance(value, bool)
-        else str(value)
-        for name, value in model.options.items()
-    }
+    flags: dict[str, str | None] = {}
+    for name, value in model.options.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            flags[flag if value else f"no-{flag}"] = None
+        else:
+            flags[flag] = str(value)
+    return flags
 
 
 def _runtime_class(model: BeamModel) -> tuple[str, str]:
@@ -84,8 +114,10 @@ def _runtime_class(model: BeamModel) -> tuple[str, str]:
             return "cloud.gated_model", "GatedKerasModel"
         case KerasEngine():
             return "engines.keras.model", "KerasModel"
-        case OpenAIEngine(api_key_secret=str()):
+        case OpenAIEngine() if model.secrets or model.google_auth:
             return "cloud.openai_model", "SecretOpenAIModel"
         case OpenAIEngine():
             return "engines.openai.model", "OpenAIModel"
+        case VllmEngine(token_secret=str()):
+            return "cloud.vllm_model", "GatedVllmModel"
     return "engines.vllm.model", "VllmModel"

@@ -94,7 +94,8 @@ class Step:
             if isinstance(value, list) and value and len(value) != first.dimensions:
                 raise RunStopped(
                     f"the model gives vectors of {len(value)} dimensions, but step {self.name} "
-                    f"declares {first.dimensions}: change `dimensions` or the model"
+                    f"declares {first.dimensions}: change `dimensions` or the model. "
+                    "If the model is on a server and has several lengths, give it `dimensions` too"
                 )
             return {first.name: conform(first, value)}
         if not isinstance(value, dict):

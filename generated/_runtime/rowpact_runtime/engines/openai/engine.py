@@ -1,41 +1,62 @@
 """Concurrent calls with retries, and the judgement of whether a row or the server is at fault."""
 
+import json
 import random
+import re
 import threading
 import time
+import weakref
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from multiprocessing import TimeoutError as Silence
 from multiprocessing.pool import ThreadPool
+from typing import NamedTuple
 
-from ...core.engine import CANARY, Answer, Request, RunStopped, Task, Unavailable
-from .client import Client, Failure
-from .ollama import ollama_body, ollama_route, read_ollama_reply
-from .protocol import read_reply, request_body, route
+from ...core.engine import CANARY, Answer, Request, RunStopped, Task, TooSlow, Unavailable
+from .client import Client, Failure, Kind
+from .protocol import (
+    Dialect,
+    Malformed,
+    RequestSettings,
+    may_end_a_number,
+    read_reply,
+    request_body,
+    route,
+)
 
-OPENAI = route, request_body, read_reply
-OLLAMA = ollama_route, ollama_body, read_ollama_reply
-TEXTS_AN_EMBEDDING_CALL = 32
+TEXTS_PER_EMBEDDING_CALL = 32
+CHARACTERS_PER_TOKEN = 4
 FIRST_BACKOFF_SECONDS = 0.5
-LONGEST_BACKOFF_SECONDS = 30
 SILENCE_SECONDS = 20  # After this long with no answer, ask whether the server is there.
+# The tries for each kind of failure that may pass. The others get one.
+ATTEMPTS: dict[Kind, int] = {"transient": 6, "timeout": 2, "throttled": 10}
+CANARY_ATTEMPTS: dict[Kind, int] = ATTEMPTS | {"transient": 4}
+THROTTLED_SECONDS = 120  # A throttled request is tried for longer than a limit's window lasts.
+MOST_UNCONFIRMED_REFUSALS = 16
+FEWEST_SLOW_REQUESTS = 8
+
+Results = list[tuple[str, Answer]]
 
 
 class OpenAIEngine:
     thread_safe = True
 
-    def __init__(self, client: Client, name: str, concurrency: int) -> None:
-        self.client, self.name = client, name
+    def __init__(
+        self, client: Client, name: str, settings: RequestSettings, concurrency: int
+    ) -> None:
+        self.client, self.name, self.settings = client, name, settings
         # Its threads are daemons, so a hung call cannot keep a failed run alive.
         self.pool = ThreadPool(concurrency)
-        self.server: str | None = None
+        weakref.finalize(self, self.pool.close)
+        self.dialect: Dialect | None = None
 
     def answer(self, task: Task, requests: Sequence[Request]) -> Iterator[tuple[str, Answer]]:
-        if self.server is None:
-            self.server = self.client.probe()
-        size = TEXTS_AN_EMBEDDING_CALL if task.format == "vector" else 1
+        self._learn_dialect()
+        size = TEXTS_PER_EMBEDDING_CALL if task.format == "vector" else 1
         groups = [requests[start : start + size] for start in range(0, len(requests), size)]
-        calls = _Calls(self, task)
-        results = self.pool.imap_unordered(calls.settle, groups)
+        batch = _Batch(self, task)
+        results = self.pool.imap_unordered(batch.settle, groups)
         try:
             while True:
                 try:
@@ -44,78 +65,226 @@ class OpenAIEngine:
                     if self.client.probe() is None:
                         raise Unavailable(f"{self.client.base_url} does not respond") from None
                 except StopIteration:
-                    return
+                    break
+            yield from batch.last_refusals()
         finally:
-            calls.cancelled.set()
+            batch.cancelled.set()
+
+    def answer_once(self, task: Task, request: Request) -> Answer:
+        """One call in the form that a run sends, with no retry. Any failure is raised."""
+        self._learn_dialect()
+        try:
+            return self.call(task, [request])[0]
+        except Failure as failure:
+            raise RunStopped(f"{self.client.base_url}: {failure}{_advice(failure)}") from None
+
+    def call(self, task: Task, group: Sequence[Request]) -> list[Answer]:
+        """Ask once. The request is repeated only in a form that the server turns out to need."""
+        dialect, settings = self.dialect or Dialect("other"), self.settings
+        try:
+            answers = self._post(task, group, settings, dialect)
+        except Failure as failure:
+            if failure.kind != "wants_other_limit" or dialect.limit_field != "max_tokens":
+                raise
+            self.dialect = dialect._replace(limit_field="max_completion_tokens")
+            return self.call(task, group)
+        if not self.dialect:  # The server was down when it was first asked what it is.
+            self._learn_dialect()
+            self.dialect = self.dialect or dialect
+            if self.dialect.server == "ollama":
+                return self.call(task, group)
+        if "response_format" not in settings.omit and may_end_a_number(task, group[0], answers[0]):
+            unguided = replace(settings, omit=(*settings.omit, "response_format"))
+            (first,), (second,) = answers, self._post(task, group, unguided, dialect)
+            tokens_in = first.tokens_in + second.tokens_in
+            tokens_out = first.tokens_out + second.tokens_out
+            answers = [second._replace(tokens_in=tokens_in, tokens_out=tokens_out)]
+        return [self._without_secrets(answer) for answer in answers]
+
+    def _post(
+        self, task: Task, group: Sequence[Request], settings: RequestSettings, dialect: Dialect
+    ) -> list[Answer]:
+        payload = json.dumps({"model": self.name} | request_body(task, group, settings, dialect))
+        may_quote = not task.sensitive or group == [CANARY]
+        reply = self.client.post(route(task, dialect.server), payload, may_quote)
+        try:
+            return read_reply(task, len(group), reply, dialect.server)
+        except Malformed:
+            raise Failure("the reply does not follow the protocol") from None
+
+    def _without_secrets(self, answer: Answer) -> Answer:
+        credentials = self.client.credentials
+        if answer.status == "model_error":
+            reason = credentials.masked(answer.finish_reason or "") or None
+            return answer._replace(text=credentials.masked(answer.text), finish_reason=reason)
+        if credentials.are_quoted_in(answer.text):
+            return answer._replace(text="the answer quotes a secret header", status="model_error")
+        return answer
+
+    def _learn_dialect(self) -> None:
+        if not self.dialect and (server := self.client.probe()):
+            is_openai = server == "openai"
+            self.dialect = Dialect(server, "max_completion_tokens" if is_openai else "max_tokens")
 
 
-class _Calls:
-    """The calls for one batch of requests."""
+class _Refusal(NamedTuple):
+    at: float
+    key: str
+    answer: Answer
+
+
+class _Batch:
+    """The calls for one batch of requests.
+
+    A row is blamed for a failure only if a call that started after that failure has succeeded.
+    When no other row shows that, the canary is asked.
+    """
 
     def __init__(self, engine: OpenAIEngine, task: Task) -> None:
-        self.engine, self.task = engine, task
+        self.engine, self.task, self.url = engine, task, engine.client.base_url
+        self.preamble = task.preamble()
         self.cancelled = threading.Event()
+        self.stop: RunStopped | None = None
         self.canary_lock = threading.Lock()
-        self.last_success = 0.0
+        self.lock = threading.Lock()  # For the four values below.
+        self.last_good_start: float | None = None
+        self.refusals: list[_Refusal] = []
+        self.answered = self.slow = 0
 
-    def settle(self, group: Sequence[Request]) -> list[tuple[str, Answer]]:
+    def settle(self, group: Sequence[Request]) -> Results:
+        """The group's answers, with any earlier refusals that they confirm."""
         try:
-            answers = self._persist(group)
+            return self._answers(group) + self._confirmed_refusals()
+        except RunStopped as stop:
+            # The first cause is the one to report, and no further call should start.
+            self.stop = self.stop or stop
+            self.cancelled.set()
+            raise self.stop from None
+
+    def last_refusals(self) -> Results:
+        if self.refusals:
+            self._require_success_since(self.refusals[-1].at)
+        return self._confirmed_refusals()
+
+    def _answers(self, group: Sequence[Request]) -> Results:
+        try:
+            answers = self._persist(group, ATTEMPTS)
         except Failure as failure:
             if len(group) > 1:
-                return [result for request in group for result in self.settle([request])]
-            answers = [self._after_failure(group, failure)]
+                return [result for request in group for result in self._answers([request])]
+            return self._after_failure(group[0], failure)
+        with self.lock:
+            self.answered += len(group)
         return [(request.key, answer) for request, answer in zip(group, answers, strict=True)]
 
-    def _after_failure(self, group: Sequence[Request], failure: Failure) -> Answer:
-        if failure.too_long:
-            return Answer(str(failure), "too_long")
-        refused = failure.attempts == 1
-        # A refusal is the row's fault if the server has ever taken this task, and an error only if
-        # the server works now.
-        self._require_success(since=0 if refused else time.monotonic())
-        try:
-            # The earlier tries may all have met an outage.
-            return Answer(str(failure), "model_error") if refused else self._attempt(group)[0]
-        except Failure as last:
-            return Answer(str(last), "model_error")
+    def _after_failure(self, request: Request, failure: Failure) -> Results:
+        if failure.kind != "too_long" and failure.kind not in ATTEMPTS:
+            self._hold_refusal(request, failure)
+            return []
+        if failure.kind == "timeout":
+            self._count_slow()
+        if failure.kind != "too_long":
+            self._require_success_since(time.monotonic())
+            try:
+                # The earlier tries may all have met an outage.
+                return [(request.key, self._attempt([request], since=0)[0])]
+            except Failure as last:
+                failure = last
+        is_too_long = failure.kind == "too_long"
+        return [(request.key, Answer(str(failure), "too_long" if is_too_long else "model_error"))]
 
-    def _require_success(self, since: float) -> None:
+    def _hold_refusal(self, request: Request, failure: Failure) -> None:
+        """Keep a refusal back until a later success shows that the server still takes requests."""
+        with self.lock:
+            now = time.monotonic()
+            self.refusals.append(_Refusal(now, request.key, Answer(str(failure), "model_error")))
+            is_doubtful = not self.last_good_start or len(self.refusals) > MOST_UNCONFIRMED_REFUSALS
+            oldest = self.refusals[0].at
+        if is_doubtful:
+            self._require_success_since(oldest)
+
+    def _confirmed_refusals(self) -> Results:
+        with self.lock:
+            good = self.last_good_start or 0
+            confirmed = [(key, answer) for at, key, answer in self.refusals if at <= good]
+            del self.refusals[: len(confirmed)]
+        return confirmed
+
+    def _count_slow(self) -> None:
+        """A server bills a call that the client gave up on, so a wrong timeout must stop the run."""
+        with self.lock:
+            self.slow += 1
+            if self.slow >= FEWEST_SLOW_REQUESTS and self.slow > self.answered:
+                raise TooSlow(
+                    f"{self.slow} requests twice got no answer from {self.url} within the `timeout` "
+                    f"of {self.engine.client.timeout:g} s. Raise the model's `timeout`, or send "
+                    "fewer calls at once"
+                )
+
+    def _require_success_since(self, moment: float) -> None:
         with self.canary_lock:
-            if self.last_success > since:
+            if self.last_good_start and self.last_good_start >= moment:
                 return
             try:
-                self._persist([CANARY], most_attempts=4)
+                self._persist([CANARY], CANARY_ATTEMPTS)
             except Failure as failure:
-                url = self.engine.client.base_url
-                if failure.attempts == 1:
-                    raise RunStopped(f"{url} refuses this step's requests: {failure}") from None
-                raise Unavailable(f"{url} is down: {failure}") from None
+                # This is set under the lock, so that no waiting thread asks the canary again.
+                self.stop = self.stop or self._broken(failure)
+                self.cancelled.set()
+                raise self.stop from None
 
-    def _persist(self, group: Sequence[Request], most_attempts: int = 100) -> list[Answer]:
-        attempt = 1
+    def _broken(self, failure: Failure) -> RunStopped:
+        if failure.kind == "throttled":
+            return Unavailable(f"{self.url} has refused every call for minutes: {failure}")
+        if failure.kind == "timeout":
+            return Unavailable(f"{self.url} is too slow even for a one-word prompt: {failure}")
+        if failure.kind == "transient":
+            return Unavailable(f"{self.url} is down: {failure}")
+        return RunStopped(f"{self.url} refuses this step's requests: {failure}{_advice(failure)}")
+
+    def _persist(self, group: Sequence[Request], attempts: dict[Kind, int]) -> list[Answer]:
+        began = time.monotonic()
+        tries: Counter[Kind] = Counter()
         while True:
             try:
-                return self._attempt(group)
+                return self._attempt(group, since=0 if group == [CANARY] else began)
             except Failure as failure:
-                if attempt >= min(failure.attempts, most_attempts):
+                kind = failure.kind
+                tries[kind] += 1
+                is_early = kind == "throttled" and time.monotonic() < began + THROTTLED_SECONDS
+                if tries[kind] >= attempts.get(kind, 1) and not is_early:
                     raise
-            backoff = min(FIRST_BACKOFF_SECONDS * 2 ** (attempt - 1), LONGEST_BACKOFF_SECONDS)
-            self.cancelled.wait(backoff * random.uniform(0.7, 1.0))
-            attempt += 1
+            if kind != "throttled":  # The pacer spaces those.
+                backoff = FIRST_BACKOFF_SECONDS * 2 ** (tries[kind] - 1)
+                self.cancelled.wait(backoff * random.uniform(0.7, 1.0))
 
-    def _attempt(self, group: Sequence[Request]) -> list[Answer]:
-        engine, server = self.engine, self.engine.server
-        route_of, body_of, read = OLLAMA if server == "ollama" else OPENAI
-        body = {"model": engine.name} | body_of(self.task, group, server or "")
-        reply = engine.client.post(route_of(self.task), body, self.cancelled)
-        if server is None:  # It was down when it was asked what it is.
-            engine.server = engine.server or engine.client.probe() or ""
-            if engine.server == "ollama":
-                return self._attempt(group)
+    def _attempt(self, group: Sequence[Request], since: float) -> list[Answer]:
+        pacer, tokens = self.engine.client.pacer, self._most_tokens(group)
+        pacer.wait_for_turn(since, tokens, self.cancelled)
+        started = time.monotonic()
         try:
-            answers = read(self.task, len(group), reply)
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise Failure("the reply does not follow the protocol") from None
-        self.last_success = time.monotonic()
+            answers = self.engine.call(self.task, group)
+        except Failure as failure:
+            if failure.kind == "throttled":
+                pacer.throttled(started, unused_tokens=tokens)
+            raise
+        used = answers[0].tokens_in + answers[0].tokens_out
+        pacer.succeeded(unused_tokens=tokens - used if used else 0)
+        with self.lock:
+            self.last_good_start = max(self.last_good_start or 0, started)
         return answers
+
+    def _most_tokens(self, group: Sequence[Request]) -> int:
+        """An estimate, which the server's own count replaces afterwards."""
+        characters = len(self.preamble) + sum(len(request.prompt) for request in group)
+        answer = 0 if self.task.format == "vector" else self.task.parameters.max_tokens
+        return characters // CHARACTERS_PER_TOKEN + answer
+
+
+def _advice(failure: Failure) -> str:
+    """The setting that gets past a refusal of a field that every request has."""
+    fields = {"temperature": "temperature", "response_format": "response_format|json_schema"}
+    refused = [name for name, words in fields.items() if re.search(words, str(failure))]
+    if not refused:
+        return ""
+    return f". If the model takes no such field, give it `omit: [{', '.join(refused)}]`"

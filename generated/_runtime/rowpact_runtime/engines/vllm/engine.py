@@ -7,16 +7,25 @@ from dataclasses import replace
 
 from ...core.engine import Answer, Request, RunStopped, Task, Unavailable
 from ..openai.client import Client
+from ..openai.credentials import Credentials
 from ..openai.engine import OpenAIEngine
+from ..openai.pacing import Pacer
+from ..openai.protocol import RequestSettings
 
-CALLS_A_GPU = 256  # As many as vLLM runs at once.
-TIMEOUT_SECONDS = 900
+CALLS_PER_GPU = 256  # As many as vLLM runs at once.
 
 
 class VllmEngine:
     thread_safe = True
 
-    def __init__(self, name: str, flags: dict[str, str | None], gpus: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        flags: dict[str, str | None],
+        settings: RequestSettings,
+        gpus: int,
+        timeout: float,
+    ) -> None:
         from apache_beam.ml.inference.vllm_inference import VLLMCompletionsModelHandler
 
         try:
@@ -24,8 +33,8 @@ class VllmEngine:
         except Exception as error:
             raise RunStopped(f"vLLM did not start for {name}; the worker's log says why") from error
         atexit.register(self.server._stop_processes)  # Or it would keep the GPU after a local run.
-        self.calls = CALLS_A_GPU * gpus
-        self.engine = OpenAIEngine(self._client(), name, self.calls)
+        self.calls, self.timeout = CALLS_PER_GPU * gpus, timeout
+        self.engine = OpenAIEngine(self._client(), name, settings, self.calls)
         self.restarting = threading.Lock()
         self.has_system_role = True
 
@@ -61,13 +70,13 @@ class VllmEngine:
 
     def _client(self) -> Client:
         url = f"http://127.0.0.1:{self.server.get_server_port()}/v1"
-        return Client(url, "", self.calls, None, TIMEOUT_SECONDS)
+        return Client(url, self.calls, self.timeout, Pacer(), Credentials(), {})
 
 
 def _without_system_role(task: Task, requests: list[Request]) -> tuple[Task, list[Request]]:
     """The chat formats of Gemma 1 and 2 have none, so its text opens the first turn."""
     opening, task = f"{task.system}\n\n", replace(task, system="")
     if not task.examples:
-        return task, [Request(key, opening + prompt) for key, prompt in requests]
+        return task, [r._replace(prompt=opening + r.prompt) for r in requests]
     (prompt, answer), *others = task.examples
     return replace(task, examples=((opening + prompt, answer), *others)), requests

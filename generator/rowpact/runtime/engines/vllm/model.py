@@ -1,35 +1,59 @@
 """A Hugging Face model that Beam serves with vLLM, asked through the OpenAI protocol."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
-from ...cloud.secrets import read_secret
 from ...core.engine import Engine, RunStopped
 from ..keras.files import hub_commit
+from ..openai.protocol import RequestSettings
 from .engine import VllmEngine
 
 OLDEST_DRIVER = 580
+WEIGHT_FILES = ("*.safetensors", "*.bin")  # In vLLM's order of preference.
+OTHER_COPIES = ["*/*"]  # Folders such as original/ hold the weights again, for other runtimes.
 
 
 @dataclass(frozen=True, kw_only=True)
-class VllmModel:
+class VllmModel(RequestSettings):
     name: str
     dtype: str | None = None
     context: int | None = None
-    token_secret: str | None = None
     options: tuple[tuple[str, str | None], ...] = ()  # The server's flags. None is a switch.
     revision: str | None = None
     gpus: int = 1
+    timeout: float = 900.0
 
     def identity(self) -> str:
         settings = [self.dtype, self.context, self.options, self.revision]
-        return f"vllm {self.name} {self._commit} {settings}"
+        return f"vllm {self.name} {self._commit} {settings}{self.identity_suffix()}"
 
     def load(self) -> Engine:
         self._require_gpus()
         self._sign_in()
-        return VllmEngine(self.name, self._server_flags(), self.gpus)
+        self._download()
+        return VllmEngine(self.name, self._server_flags(), self, self.gpus, self.timeout)
+
+    def _download(self) -> None:
+        """Beam gives the server 600 seconds to start, which a large download would use up."""
+        from huggingface_hub import snapshot_download
+
+        options = dict(self.options)
+        if options.get("load-format", "auto") not in ("auto", "safetensors"):
+            return
+        try:
+            for weights in WEIGHT_FILES:
+                folder = snapshot_download(
+                    self.name,
+                    revision=options.get("revision") or self._commit,
+                    cache_dir=options.get("download-dir"),
+                    allow_patterns=weights,
+                    ignore_patterns=OTHER_COPIES,
+                )
+                if any(Path(folder).glob(weights)):
+                    return
+        except OSError as error:
+            raise RunStopped(f"cannot download {self.name} from Hugging Face: {error}") from error
 
     def _server_flags(self) -> dict[str, str | None]:
         options = dict(self.options)
@@ -58,8 +82,7 @@ class VllmModel:
             ) from error
 
     def _sign_in(self) -> None:
-        if self.token_secret:
-            os.environ["HF_TOKEN"] = read_secret(self.token_secret)
+        """A gated model sets its token here."""
 
     def _require_gpus(self) -> None:
         """Beam would try four times to start a server that cannot run."""
