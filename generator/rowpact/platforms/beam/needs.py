@@ -1,5 +1,6 @@
 """What a Beam target uses in Google Cloud, and the roles that its workers need there."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -7,6 +8,7 @@ from rowpact.job.job import Job
 from rowpact.platforms.beam.models import step_models
 from rowpact.platforms.beam.places import kinds, places
 from rowpact.platforms.beam.spec.cloud import BigQuerySource, PubSubSource
+from rowpact.platforms.beam.spec.engines import OpenAIEngine
 from rowpact.platforms.beam.spec.target import BeamTarget
 
 Kind = Literal[
@@ -71,10 +73,12 @@ def _needs(job: Job[BeamTarget]) -> Iterator[Need]:
         yield from _bucket(name, "objectAdmin")
     for model in step_models(job).values():
         yield from _bucket(getattr(model, "path", None), "objectViewer")
-        for key in ("token_secret", "api_key_secret"):
-            if secret := getattr(model, key, None):
-                name = secret.split("/versions/")[0]
-                yield Need("secret", name, ("secretmanager.secretAccessor",))
+        for secret in model.secrets:
+            name = secret.split("/versions/")[0]
+            yield Need("secret", name, ("secretmanager.secretAccessor",))
+        if isinstance(model, OpenAIEngine) and model.google_auth:
+            named = re.search("/projects/([^/]+)", model.base_url)
+            yield Need("project", named[1] if named else project, ("aiplatform.user",))
 
 
 def _bucket(path: str | None, role: str) -> Iterator[Need]:

@@ -122,6 +122,8 @@ def _model_problems(model: BeamModel, dataflow: Dataflow) -> Iterator[tuple[str,
         if model.api_key_env:
             message = "workers do not have this machine's environment: use `api_key_secret`"
             yield "api_key_env", message, False
+        if any(header.env for header in model.headers.values()):
+            yield "headers", "workers do not have this machine's environment: use `secret`", False
         if LOOPBACK.match(f"{model.base_url}/"):
             yield "base_url", f"{NOT_THERE}: give the server's address on their network", False
     elif isinstance(model, KerasEngine) and model.path:

@@ -62,6 +62,11 @@ class WorkerEngine(Engine):
         None, description="The Secret Manager secret that holds a Hugging Face or Kaggle token."
     )
 
+    @property
+    def secrets(self) -> list[str]:
+        """The Secret Manager secrets that the model reads."""
+        return [self.token_secret] if self.token_secret else []
+
 
 class KerasEngine(WorkerEngine):
     engine: Literal["keras"] = Field(description="Run the model in the worker, through KerasNLP.")
