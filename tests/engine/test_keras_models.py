@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from huggingface_hub.errors import OfflineModeIsEnabled
 
 from rowpact.runtime.core.engine import RunStopped, Task
 from rowpact.runtime.engines.keras import model as model_module
@@ -135,3 +136,28 @@ def test_a_model_that_cannot_be_used_is_explained_in_one_line(gemma_file, tmp_pa
         with pytest.raises(RunStopped, match=message) as stopped:
             load()
         assert "\n" not in str(stopped.value)
+
+
+def test_the_token_is_blamed_only_when_fetching_fails(tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text('{"model_type": "gemma2", "architectures": ["Gemma2"]}')
+    monkeypatch.setattr(model_module, "hub_commit", lambda preset: "commit")
+    monkeypatch.setattr(model_module, "hub_folder", lambda *arguments: str(tmp_path))
+    with pytest.raises(RunStopped, match=r"cannot read its files \(KeyError: 'vocab_size'\)"):
+        KerasModel(preset="hf://owner/odd").load()
+
+    def refuse(preset):
+        raise OfflineModeIsEnabled("Cannot reach the hub")
+
+    monkeypatch.setattr(model_module, "hub_commit", refuse)
+    with pytest.raises(RunStopped, match="HF_TOKEN"):
+        KerasModel(preset="hf://owner/gated").load()
+
+
+@pytest.mark.parametrize(
+    ("model_type", "message"),
+    [("t5gemma", "an encoder"), ("paligemma", "an image"), ("gemma4_assistant", "only drafts")],
+)
+def test_a_gemma_that_cannot_continue_a_text_is_refused_unread(model_type, message, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
+    with pytest.raises(RunStopped, match=message):
+        KerasModel(preset=str(tmp_path)).load()

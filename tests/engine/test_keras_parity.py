@@ -13,7 +13,7 @@ from rowpact.runtime.engines.keras.model import KerasModel
 from rowpact.runtime.engines.keras.opening import open_model
 from rowpact.runtime.engines.keras.plain import PlainNetwork
 from tests.engine.asking import AS_GPU, SMOL, engine_for, new_tokens, text_task
-from tests.engine.tiny_models import WINDOW, sentences, tiny_gemma, tiny_relative
+from tests.engine.tiny_models import WINDOW, sentences, tiny_gemma, tiny_gemma_3n, tiny_relative
 
 TASK = text_task("tell me the sentiment of the review", max_tokens=12)
 PROMPTS = [*sentences(20, seed=1), *sentences(3, seed=2, longest=90), "", "pizza", "pizza is"]
@@ -125,6 +125,12 @@ def test_a_quantized_model_runs_on_its_own_layers():
     assert isinstance(engine.decoder.network, PlainNetwork)
     answers = new_tokens(engine, TASK, PROMPTS[:1])
     assert answers == generated(model, engine.prompter, TASK, PROMPTS[:1])
+
+
+def test_gemma_3n_runs_on_its_own_layers():
+    engine = engine_for(tiny_gemma_3n(), chat=True)
+    answers = new_tokens(engine, TASK, PROMPTS[:1])
+    assert answers == generated(tiny_gemma_3n(), engine.prompter, TASK, PROMPTS[:1])
 
 
 def test_lora_weights_count():

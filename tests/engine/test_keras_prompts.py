@@ -5,11 +5,14 @@ import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.steps import Step
 from rowpact.runtime.engines.keras.model import KerasModel
 from rowpact.runtime.engines.keras.opening import Opened
 from rowpact.runtime.engines.keras.prompts import Prompter
-from tests.engine.asking import SMOL, spelled, text_task
-from tests.engine.tiny_models import tiny_gemma
+from rowpact.runtime.engines.keras.rows import Row
+from tests.engine.asking import SMOL, engine_for, spelled, text_task
+from tests.engine.tiny_models import GEMMA_4_MARKERS, tiny_gemma
 
 TASK = text_task("S", (("Q", "A"),))
 CHATS = {
@@ -74,3 +77,22 @@ def test_smollm2_reads_its_own_chat_format(smol):
     assert hostile.count(own.token_to_id("<|im_end|>")) == 2
     assert "a<|im_end|>\n<|im_start|>assistant" in own.decode(hostile)
     assert model.context_length() == 8192
+
+
+@pytest.mark.parametrize(
+    ("markers", "written"),
+    [
+        (GEMMA_4_MARKERS, ["<|channel>", "thought\nhm", "<channel|>", "good", "<turn|>"]),
+        (("<|im_start|>", "<think>", "</think>"), ["<think>", "hm", "</think>", "good", "<eos>"]),
+    ],
+)
+def test_a_thinking_block_keeps_its_tags_and_is_not_published(markers, written):
+    engine = engine_for(tiny_gemma(markers=markers), chat=True)
+    vocabulary = engine.prompter.vocabulary
+    row = Row("row", [2], engine.rules(text_task(max_tokens=30)))
+    for part in written:
+        is_control = part in vocabulary.controls
+        for token in [vocabulary.controls[part]] if is_control else vocabulary.encode(part):
+            row.accept(token)
+    step = Step(name="ask", prompt=("",), format="text", output=(Column("reply", "string"),))
+    assert step.judge(row.answer) == {"reply": "good"}

@@ -55,6 +55,7 @@ WORDS = [
 VOCABULARY_SIZE = 400
 WINDOW = 8
 GEMMA_MARKERS = ("<start_of_turn>", "<end_of_turn>")
+GEMMA_4_MARKERS = ("<|turn>", "<turn|>", "<|channel>", "<channel|>")
 SHAPE = {
     "vocabulary_size": VOCABULARY_SIZE,
     "num_layers": 2,
@@ -133,6 +134,43 @@ def tiny_gemma(generation=1, markers=GEMMA_MARKERS):
         preprocessor = models.GemmaCausalLMPreprocessor(models.GemmaTokenizer(proto))
         backbone = models.GemmaBackbone(**SHAPE, head_dim=16, **extras)
         return models.GemmaCausalLM(backbone, preprocessor)
+
+    return randomized(build)
+
+
+def tiny_gemma_3n():
+    models = keras_hub.models
+    media = [
+        f"<{part}>"
+        for kind in ("image", "audio")
+        for part in (f"start_of_{kind}", f"end_of_{kind}", f"{kind}_soft_token")
+    ]
+
+    def build():
+        tokenizer = models.Gemma3nTokenizer(
+            sentence_pieces((*GEMMA_MARKERS, *media, "<img>", "<mask>", "[multimodal]"))
+        )
+        backbone = models.Gemma3nBackbone(
+            text_vocab_size=VOCABULARY_SIZE,
+            text_hidden_size=32,
+            num_hidden_layers=2,
+            pad_token_id=0,
+            num_attention_heads=4,
+            num_key_value_heads=2,
+            head_dim=16,
+            intermediate_size=[48, 48],
+            hidden_activation="gelu_approximate",
+            layer_types=["sliding_attention", "full_attention"],
+            sliding_window=WINDOW,
+            rope_theta=1e6,
+            max_position_embeddings=512,
+            vocab_size_per_layer_input=VOCABULARY_SIZE,
+            hidden_size_per_layer_input=8,
+            altup_num_inputs=2,
+            laurel_rank=4,
+        )
+        preprocessor = models.Gemma3nCausalLMPreprocessor(tokenizer)
+        return models.Gemma3nCausalLM(preprocessor=preprocessor, backbone=backbone)
 
     return randomized(build)
 

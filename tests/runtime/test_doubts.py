@@ -79,3 +79,10 @@ def test_only_the_keras_engine_held_plain_text_to_a_pattern():
 def test_a_vector_and_a_broken_answer_are_kept():
     assert not may_be_cut(step_for(column("vector", dimensions=3), "vector"), "[1, 2]")
     assert not may_be_cut(step_for(PEOPLE), '{"v": 75')
+
+
+def test_gemma_4s_thinking_block_without_its_tags():
+    step = step_for(column("string"), "text")
+    assert may_be_cut(step, "thought\nParis", keras=True)
+    assert not may_be_cut(step, "thought\nParis")
+    assert not may_be_cut(step, "thoughtful", keras=True)

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:a01f415ee541"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:d26a1710b27d"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:a01f415ee541"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:d26a1710b27d"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:127f2d038617"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:4fadcfeccbce"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:127f2d038617"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:4fadcfeccbce"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -15,7 +15,12 @@ Weighted = KerasEngine | VllmEngine
 
 # Billions of parameters, where a Gemma has more than its name says.
 GEMMA_SIZES = {"2b": 2.62, "4b": 4.3, "7b": 8.54, "9b": 9.25, "12b": 12.2, "27b": 27.5}
-KNOWN = re.compile(r"(gemma|llama|mistral|qwen|smollm).*?[-_](\d+(?:\.\d+)?[bm])(?![a-z])")
+# These are named for their "effective" size, which leaves out large tables of embeddings.
+GEMMA_3N_SIZES = {"2b": 5.44, "4b": 7.85}
+GEMMA_4_SIZES = {"2b": 5.1, "4b": 7.9}
+GEMMA_3N = re.compile(r"gemma[-_]?3n")
+GEMMA_4 = re.compile(r"gemma[-_]?4(?![0-9b])")
+KNOWN = re.compile(r"(gemma|llama|mistral|qwen|smollm).*?[-_]e?(\d+(?:\.\d+)?[bm])(?![a-z])")
 QUANTIZED = re.compile(r"int[48]|fp[48]|[48]bit|awq|gptq|gguf|w[48]a|q4")
 # The share of a GPU's stated memory that weights can have. The rest is for CUDA and the cache.
 WEIGHTS_SHARE = 0.85
@@ -40,14 +45,24 @@ def model_name(model: Weighted) -> str:
     return model.name if isinstance(model, VllmEngine) else model.preset or model.path or ""
 
 
+def short_name(model: Weighted) -> str:
+    """The name without its owner or folder, which say nothing of the model."""
+    name = model_name(model).lower()
+    return name if "kaggle://" in name else name.rsplit("/", 1)[-1]
+
+
 def billions(model: Weighted) -> float | None:
     """The count of parameters, where the name tells it."""
-    name = model_name(model).lower()
-    known = KNOWN.search(name if "kaggle://" in name else name.rsplit("/", 1)[-1])
-    if not known or QUANTIZED.search(name):
+    name = short_name(model)
+    known = KNOWN.search(name)
+    if not known or QUANTIZED.search(model_name(model).lower()):
         return None
     family, size = known.groups()
     stated = float(size[:-1]) / (1000 if size.endswith("m") else 1)
+    if GEMMA_3N.search(name):
+        return GEMMA_3N_SIZES.get(size, stated)
+    if GEMMA_4.search(name):
+        return GEMMA_4_SIZES.get(size, stated)
     return GEMMA_SIZES.get(size, stated) if family == "gemma" else stated
 
 

@@ -19,6 +19,9 @@ LARGEST_RATING = 10
 
 def may_be_cut(step: Step, text: str, prompt: str = "", *, keras: bool = False) -> bool:
     """`keras` says that the keras engine wrote the answer. Only it held plain text to a pattern."""
+    # Gemma 4's empty thinking block was recorded without its tags, as the start of the answer.
+    if keras and text.startswith("thought\n"):
+        return True
     if step.format == "vector" or not any(map(_could_be_ended, step.output)):
         return False
     if step.format == "text" and not (keras or step.output[0].enum):

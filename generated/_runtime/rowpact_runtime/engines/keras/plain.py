@@ -18,13 +18,19 @@ class PlainNetwork:
 
     def __init__(self, model: Any, hardware: Hardware) -> None:
         self._model = model
+        # KerasHub's Gemma blocks do not pass this on to their attention, and the 27B models need it.
+        if not getattr(model.backbone, "query_head_dim_normalize", True):
+            for block in model.backbone.transformer_layers:
+                block.attention.query_head_dim_normalize = False
         self._values = jax.device_put([v.value for v in model.variables], hardware.device)
         self._step = jax.jit(self._traced_step, donate_argnames="cache")
-        self._reached: tuple[Row, int] | None = None
+        self._reached: tuple[Row, int] | None = None  # The cache's row, and its tokens so far.
         self._cache: Any = None
         self._prefilled = 0
         self._logits: Any = None
-        self.vocabulary_size: int = model.backbone.vocabulary_size
+        # Gemma 3n has vocabularies for images and sounds too.
+        text_tokens = getattr(model.backbone, "text_vocab_size", None)
+        self.vocabulary_size: int = text_tokens or model.backbone.vocabulary_size
         self.cache_tokens = 0
 
     def reserve(self, tokens: int) -> int:

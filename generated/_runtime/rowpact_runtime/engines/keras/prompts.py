@@ -42,7 +42,7 @@ FORMATS = [
     ChatFormat("[INST]", "[INST] {}[/INST]", " {}</s>"),
 ]
 TURN_ENDS = ["<end_of_turn>", "<turn|>", "<|im_end|>", "<|eot_id|>", "<|end|>", "<|endoftext|>"]
-NO_THINKING = "<think>\n\n</think>\n\n"
+THINKING_TAGS = ["<think>", "</think>", "<|channel>", "<channel|>"]
 DEFAULT_SYSTEM = re.compile(r"<\|im_start\|>system(?:\n|\\n)([^<{'\"]+)<\|im_end\|>")
 
 
@@ -67,6 +67,11 @@ class Prompter:
         self._start = [start] if wanted and start is not None else []
         default_system = DEFAULT_SYSTEM.search(opened.chat_template)
         self._default_system = default_system[1] if default_system else ""
+        self._empty_thought = _empty_thought(opened, controls)
+        # An answer keeps its thinking tags, so that the block can be told from what follows it.
+        self.answer_pieces = list(self.vocabulary.pieces)
+        for tag in controls.keys() & THINKING_TAGS:
+            self.answer_pieces[controls[tag]] = tag.encode()
         # The turns that all rows share are tokenized once.
         self._encode_turn = lru_cache(maxsize=256)(self._encode_turn_afresh)
 
@@ -90,9 +95,7 @@ class Prompter:
         for message in messages:
             tokens += self._encode_turn(getattr(self._format, message["role"]), message["content"])
         opening = self._format.assistant.partition("{}")[0].rstrip(" ")
-        if "<think>" in self.vocabulary.controls:
-            opening += NO_THINKING
-        return tokens + self._encode_turn(opening, "")
+        return tokens + self._encode_turn(opening + self._empty_thought, "")
 
     def _encode_turn_afresh(self, template: str, text: str) -> list[int]:
         """Control tokens come from the template alone, never from the text."""
@@ -104,6 +107,15 @@ class Prompter:
             else:
                 tokens += self.vocabulary.encode(part.replace("{}", text))
         return tokens
+
+
+def _empty_thought(opened: Opened, controls: dict[str, int]) -> str:
+    """What a model's own chat template starts the answer with, to switch its thinking off."""
+    if "<think>" in controls:
+        return "<think>\n\n</think>\n\n"
+    # Gemma 4 E2B and E4B, the two sizes with per-layer embeddings, write no such block.
+    is_small = getattr(opened.model.backbone, "hidden_size_per_layer_input", 0)
+    return "<|channel>thought\n<channel|>" if "<|channel>" in controls and not is_small else ""
 
 
 def too_long(tokens: int, most: int) -> Answer:

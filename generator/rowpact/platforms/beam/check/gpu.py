@@ -7,19 +7,43 @@ from rowpact.job.job import Job
 from rowpact.platforms.beam.gpus import GPUS, GpuKind
 from rowpact.platforms.beam.models import engines, model_key, step_models
 from rowpact.platforms.beam.sizing import (
+    GEMMA_3N,
+    GEMMA_4,
+    QUANTIZED,
     Weighted,
     fits,
     gpus_a_copy,
     model_name,
+    short_name,
     weighted_models,
     weights_gb,
 )
 from rowpact.platforms.beam.spec.dataflow import Dataflow, Gpu
+from rowpact.platforms.beam.spec.engines import KerasEngine
 from rowpact.platforms.beam.spec.target import BeamTarget
-from rowpact.spec.problems import Problem
+from rowpact.spec.problems import KeyPath, Problem
 
 LEAST_DISK_GB = 50
 OLDEST_FOR_VLLM = 7.5
+# KerasHub's models that the keras engine cannot run, and those that it cannot batch, by their names.
+CANNOT_RUN = {
+    "PaliGemma": re.compile(r"pali_?gemma"),
+    "T5Gemma": re.compile(r"t5_?gemma"),
+    "a Gemma 4 assistant": re.compile(GEMMA_4.pattern + r".*[-_]assistant(?![-_a-z0-9])"),
+}
+UNBATCHED = {
+    "Gemma 3n": GEMMA_3N,
+    "Gemma 4": GEMMA_4,
+    "a quantized model": QUANTIZED,
+    "a mixture of experts": re.compile(r"mixtral|gpt[-_]oss|[-_]moe|[0-9]b[-_]a[0-9]+b"),
+    "Qwen 3.5 or later": re.compile(r"qwen3[._][5-9][-_]"),
+    "SmolLM3": re.compile(r"smollm3"),
+    "Phi": re.compile(r"(?<![a-z])phi[-_]?[0-9]"),
+    "GPT-2": re.compile(r"gpt-?2"),
+    "OPT": re.compile(r"(?<![a-z])opt[-_][0-9]"),
+    "BLOOM": re.compile(r"bloomz?[-_][0-9]"),
+    "Falcon": re.compile(r"falcon[-_]"),
+}
 
 
 def check_gpu(job: Job[BeamTarget], dataflow: Dataflow) -> Iterator[Problem]:
@@ -54,6 +78,8 @@ def _check_models(job: Job[BeamTarget], gpu: Gpu, kind: GpuKind) -> Iterator[Pro
         if not isinstance(model, Weighted):
             continue
         where = job.key_path(*model_key(job, step))
+        if isinstance(model, KerasEngine):
+            yield from _check_batching(model, where)
         if model.dtype == "bfloat16" and not kind.has_bfloat16:
             yield Problem((*where, "dtype"), f"{gpu.type} has no bfloat16: leave `dtype` out")
         if model.dtype == "float16" and model.engine == "vllm" and _overflows(model):
@@ -70,6 +96,25 @@ def _check_models(job: Job[BeamTarget], gpu: Gpu, kind: GpuKind) -> Iterator[Pro
         fix = f"the smallest GPU that fits is {smallest}" if smallest else "no single GPU fits"
         size = f"{weights_gb(models, kind):.0f} GB for the weights alone"
         yield Problem(path, f"{names}: {size}, and {gpu.type} has {kind.memory_gb} GB; {fix}")
+
+
+def _check_batching(model: KerasEngine, where: KeyPath) -> Iterator[Problem]:
+    name, path = short_name(model), (*where, "preset" if model.preset else "path")
+    if family := _family(name, CANNOT_RUN):
+        message = f"the keras engine cannot run {family}: choose another model, such as Gemma 3"
+        # A file's name is only a hint of what it holds.
+        yield Problem(path, message, warning=bool(model.path))
+    elif family := _family(name, UNBATCHED):
+        message = (
+            f"the keras engine runs {family} one row at a time, so the GPU is billed and mostly "
+            "idle: use `engine: vllm`, or a model that it batches (Gemma 1, 2 or 3, Llama, "
+            "Mistral, Qwen 2 or 3, not quantized)"
+        )
+        yield Problem(path, message, warning=True)
+
+
+def _family(name: str, families: dict[str, re.Pattern[str]]) -> str | None:
+    return next((family for family, pattern in families.items() if pattern.search(name)), None)
 
 
 def _overflows(model: Weighted) -> bool:

@@ -52,6 +52,11 @@ def _explain(name: str, error: Exception) -> str:
         return "it is not a complete .keras file. Save it again with model.save(), or copy it anew."
     if "RESOURCE_EXHAUSTED" in cause or isinstance(error, MemoryError):
         return "it does not fit in memory. Use a smaller model, dtype bfloat16 or a larger machine."
+    # A failure to fetch is an OSError or comes from the hub's own libraries.
+    library = type(error).__module__.partition(".")[0]
+    is_fetching = isinstance(error, OSError) or library.startswith(("huggingface_hub", "http"))
+    if name.startswith("hf://") and not is_fetching:
+        return f"KerasHub cannot read its files ({type(error).__name__}: {cause}). Try a KerasHub preset of the same model."
     if name.startswith("hf://"):
         return f"{cause}. Check the name and the network; a gated model needs HF_TOKEN."
     if name.endswith(".keras") and isinstance(error, FileNotFoundError):

@@ -1,5 +1,6 @@
 """The engine for text and JSON answers."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -47,7 +48,7 @@ class GenerationEngine:
     def rules(self, task: Task) -> Rules:
         return Rules(
             task.parameters,
-            self.prompter.vocabulary.pieces,
+            self.prompter.answer_pieces,
             self.prompter.end_tokens,
             self.context,
             self._grammars.for_task(task),
@@ -56,6 +57,9 @@ class GenerationEngine:
 
 def _network(model: Any, hardware: Hardware) -> Network:
     if not is_packable(model.backbone):
+        if not hardware.threads:
+            kind = type(model).__name__
+            logging.warning("This %s runs one row at a time, so the GPU is mostly idle.", kind)
         return PlainNetwork(model, hardware)
     if not hardware.threads:
         return GpuNetwork(model.backbone, hardware)

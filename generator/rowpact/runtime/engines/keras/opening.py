@@ -1,6 +1,7 @@
 """Open a preset or a .keras file with KerasHub, and read what its files say about it."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -14,12 +15,27 @@ import keras
 import keras_hub
 import tokenizers
 from keras_hub.src.utils.preset_utils import get_preset_loader, list_subclasses
+from keras_hub.src.utils.transformers import convert_gemma3
 
 from ...core.engine import RunStopped
 
 # KerasHub's own presets record no context length.
-CONTEXTS = {"GemmaBackbone": 8192, "Gemma3Backbone": 32768, "Llama3Backbone": 8192}
+CONTEXTS = {
+    "GemmaBackbone": 8192,
+    "Gemma3Backbone": 32768,
+    "Gemma3nBackbone": 32768,
+    "Gemma4Backbone": 131072,
+    "Llama3Backbone": 8192,
+}
 OTHER_CONTEXT = 4096
+# These are CausalLMs to KerasHub, but each needs more than a text to continue.
+NOT_FOR_TEXT = {
+    "Seq2SeqLM": "has an encoder and a decoder",
+    "PaliGemmaCausalLM": "needs an image with each prompt",
+    "Gemma4AssistantCausalLM": "only drafts tokens for a larger model",
+}
+# Gemma 3's config.json leaves out what equals transformers' defaults. KerasHub lacks these two.
+GEMMA3_DEFAULTS = {"head_dim": 256, "query_pre_attn_scalar": 256}
 
 
 @dataclass(frozen=True)
@@ -47,6 +63,7 @@ def open_model(
     tasks = (keras_hub.models.CausalLM, keras_hub.models.TextEmbedder)
     if not isinstance(model, tasks):
         raise ValueError(f"it holds a {type(model).__name__}")
+    _require_text_model(type(model))
     if getattr(model.preprocessor, "tokenizer", None) is None:
         raise ValueError("it was saved without its preprocessor, so it has no tokenizer")
 
@@ -87,19 +104,40 @@ def quick_building() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _mended_converters() -> Iterator[None]:
+    """Let KerasHub read the Gemma checkpoints on Hugging Face."""
+    convert = convert_gemma3.convert_backbone_config
+
+    def with_defaults(config: dict[str, Any]) -> Any:
+        if "text_config" in config:
+            return convert(config | {"text_config": GEMMA3_DEFAULTS | config["text_config"]})
+        return convert(GEMMA3_DEFAULTS | config)
+
+    # Gemma 4's tokenizer is built with sentencepiece's message classes. They work on the protobuf
+    # that Beam allows, but were compiled by a newer one, so by default they refuse to be imported.
+    with (
+        patch.object(convert_gemma3, "convert_backbone_config", with_defaults),
+        patch.dict(os.environ, TEMPORARILY_DISABLE_PROTOBUF_VERSION_CHECK="true"),
+    ):
+        yield
+
+
 def _read_model(location: str, dtype: str, weights: bool) -> Any:
     host = jax.default_device(jax.devices("cpu")[0])
-    with host, quick_building():
+    with host, quick_building(), _mended_converters():
         if Path(location).is_file():
             return keras.saving.load_model(location, compile=False)
-        return _task_class(location).from_preset(location, load_weights=weights, dtype=dtype)
+        task = _task_class(location)
+        _require_text_model(task)  # Before its weights are read.
+        return task.from_preset(location, load_weights=weights, dtype=dtype)
 
 
 def _task_class(preset: str) -> Any:
     loader = get_preset_loader(preset)
     backbone = loader.check_backbone_class()
     generator, embedder = (
-        task if any(sub.backbone_cls is backbone for sub in list_subclasses(task)) else None
+        next((sub for sub in list_subclasses(task) if sub.backbone_cls is backbone), None)
         for task in (keras_hub.models.CausalLM, keras_hub.models.TextEmbedder)
     )
     if not generator and not embedder:
@@ -107,14 +145,31 @@ def _task_class(preset: str) -> Any:
             f"KerasHub can neither generate nor embed with a {backbone.__name__}. "
             "Choose a causal language model or a text embedder."
         )
+    saved_task = _read_json(Path(preset) / "task.json").get("class_name", "")
+    handle = "" if Path(preset).is_dir() else preset
+    # KerasHub has two tasks for Gemma 4, and would take either one from run to run.
+    if backbone is keras_hub.models.Gemma4Backbone:
+        names = [handle, saved_task, loader.config.get("model_type", "")]
+        is_assistant = any("assistant" in name.lower() for name in names)
+        models = keras_hub.models
+        generator = models.Gemma4AssistantCausalLM if is_assistant else models.Gemma4CausalLM
     # Gemma 3 and Qwen 3 come in both kinds.
     made_to_embed = (
         (Path(preset) / "modules.json").is_file()
         or loader.config.get("config", {}).get("is_embedding_model")
-        or "Embedder" in _read_json(Path(preset) / "task.json").get("class_name", "")
-        or (not Path(preset).is_dir() and "embedding" in preset)
+        or "Embedder" in saved_task
+        or "embedding" in handle
     )
     return embedder if embedder and (made_to_embed or not generator) else generator
+
+
+def _require_text_model(task: type) -> None:
+    for base in task.__mro__:
+        if reason := NOT_FOR_TEXT.get(base.__name__):
+            raise RunStopped(
+                f"A {task.__name__} {reason}, so the keras engine cannot run it. "
+                "Choose a model that continues a text, such as Gemma 3."
+            )
 
 
 def _context(model: Any, config: dict[str, Any]) -> int:
