@@ -179,3 +179,10 @@ def test_an_export_never_replaces_what_the_user_wrote(project, tmp_path, was_exp
 def test_an_export_to_a_wrong_place_is_refused(project, folder):
     before = project.stored(".")
     assert (export(project, folder).exit_code, project.stored(".")) == (2, before)
+
+
+def test_a_target_that_was_copied_without_the_runtime_says_so(project, tmp_path):
+    copied = shutil.copytree(project.folder, tmp_path / "copied")
+    done = subprocess.run([sys.executable, copied / "main.py"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "_runtime is missing. To move a target, use `rowpact export folder`" in done.stderr

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:d26a1710b27d"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:071f67ff73fd"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:d26a1710b27d"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:071f67ff73fd"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:ff75fdb1bbdb"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:5870bfdd76c8"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:ff75fdb1bbdb"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:5870bfdd76c8"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:343de734daf0"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:11e8ff35a30c"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:343de734daf0"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:11e8ff35a30c"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -142,7 +142,8 @@ def _jobs_to_regenerate(root: Path, folder: Path) -> list[Job]:
             click.echo(f"{spec_path} is generated too, since the runtime changes.", err=True)
             return jobs
     raise click.ClickException(
-        f"{start}, but its spec was moved, renamed or removed: run `rowpact generate` with no spec"
+        f"{start}, but its spec was moved, renamed or removed: run `rowpact generate` with no "
+        "spec, or delete that folder"
     )
 
 

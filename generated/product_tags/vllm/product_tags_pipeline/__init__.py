@@ -3,10 +3,13 @@
 
 import os
 import sys
+from importlib.util import find_spec
 
 _here = os.path.dirname(os.path.realpath(__file__))
 _runtime = os.path.normpath(os.path.join(_here, "../../../_runtime"))
-if os.path.isdir(_runtime):  # An image has the runtime beside main.py.
+if os.path.isdir(_runtime):
     sys.path.insert(0, _runtime)
     _inherited = os.environ.get("PYTHONPATH")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_runtime, _inherited]))
+elif not find_spec("rowpact_runtime"):  # An image has it beside main.py.
+    sys.exit(f"Error: {_runtime} is missing. To move a target, use `rowpact export folder`.")

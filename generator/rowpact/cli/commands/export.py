@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from rowpact.cli.options import echo_json, json_option, spec_argument, target_option
+from rowpact.cli.options import SPEC_PATH, echo_json, json_option, spec_argument, target_option
 from rowpact.console.errors import WrongCall, require
 
 
@@ -17,7 +17,7 @@ def command() -> None:
 
 
 @command.command("folder")
-@click.argument("spec", type=click.Path(path_type=Path))
+@click.argument("spec", type=SPEC_PATH)
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @target_option
 @json_option
