@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, WithJsonSchema, model_validator
 
 from rowpact.runtime.core.columns import MOST_DIGITS, Column, Type, fold_enum
 from rowpact.runtime.core.contract import INTEGER_RANGE
 from rowpact.spec.base import Count, Name, SpecModel, invalid
+from rowpact.spec.document import Document
+from rowpact.spec.includes import FILE_NAME, included_labels
 from rowpact.spec.patterns import portable_pattern
 from rowpact.spec.problems import KeyPath, Problem
 
@@ -27,17 +29,54 @@ APPLIES_TO = {
 NEEDS = {"array": "items", "object": "fields", "vector": "dimensions"}
 
 
-def _enum_with_meanings(values: Any) -> Any:
-    if not isinstance(values, list):
+def _enum_with_meanings(values: Any, info: ValidationInfo) -> Any:
+    if isinstance(values, dict) and values.keys() == {"file"}:
+        return _enum_from_file(values["file"], info)
+    if not isinstance(values, list | dict):
         return values
-    meanings: dict[str, None] = {}
-    for index, value in enumerate(values):
-        if not isinstance(value, str):
-            raise invalid("an enum value is text; to allow null, set `nullable: true`", index)
-        if value in meanings:
-            raise invalid(f"the enum value `{value}` is repeated", index)
-        meanings[value] = None
-    return meanings
+    for place, problem in _label_problems(values):
+        raise invalid(problem, place, at_key=True)
+    return values if isinstance(values, dict) else dict.fromkeys(values)
+
+
+def _enum_from_file(name: Any, info: ValidationInfo) -> dict[str, str | None]:
+    if not isinstance(name, str):
+        raise invalid("write one path, as in `{file: labels.yaml}`", "file")
+    labels = included_labels(name, info)
+    for place, problem in _label_problems(labels):
+        located = Document(name, labels).diagnose(Problem((place,), problem, at_key=True))
+        raise invalid(str(located), "file")
+    return dict(labels) if isinstance(labels, dict) else dict.fromkeys(labels)
+
+
+def _label_problems(labels: list[Any] | dict[str, Any]) -> Iterator[tuple[Any, str]]:
+    """Each problem, with the index or the key of its label."""
+    if isinstance(labels, dict):
+        has_meanings = any(labels.values())
+        for label, meaning in labels.items():
+            if isinstance(meaning, list | dict):
+                yield (
+                    label,
+                    f"`{label}` would be a label, and its meaning must be text: list the labels alone",
+                )
+            elif FILE_NAME.fullmatch(meaning or "") and (len(labels) == 1 or label == "file"):
+                yield label, f"`{label}` would be a label: write `{{file: {meaning}}}`, alone"
+            elif has_meanings and label in getattr(labels, "bare_keys", ()):
+                fix = f"quote a meaning that has a comma, or write `{label}: null`"
+                yield label, f"`{label}` would be a label of its own: {fix}"
+        return
+    if len(labels) == 1 and FILE_NAME.fullmatch(str(labels[0])):
+        yield 0, f"this would be the only label: write `{{file: {labels[0]}}}`"
+    seen: set[str] = set()
+    for index, label in enumerate(labels):
+        if label is None:
+            yield index, "an enum value is text; to allow null, set `nullable: true`"
+        elif not isinstance(label, str):
+            yield index, "an enum is a list of text, or a map: for `label: meaning`, drop the `-`"
+        elif label in seen:
+            yield index, f"the enum value `{label}` is repeated"
+        else:
+            seen.add(label)
 
 
 Enum = Annotated[
@@ -77,7 +116,10 @@ class ColumnSpec(SpecModel):
     sensitive: bool = Field(
         False, description="Input only: reaches prompts, but not the output, the rejects or a log."
     )
-    enum: Enum | None = Field(None, description="The allowed values, or a map to their meanings.")
+    enum: Enum | None = Field(
+        None,
+        description="The allowed values, a map to their meanings, or `{file: PATH}` for either.",
+    )
     minimum: Bound | None = Field(None, description="The smallest allowed number.")
     maximum: Bound | None = Field(None, description="The largest allowed number.")
     max_length: Count | None = Field(None, description="The most characters, or array items.")

@@ -32,6 +32,7 @@ class Map(dict[str, Any]):
         self.key_positions: dict[str, Position] = {}
         self.positions: dict[str, Position] = {}
         self.quoted: set[str] = set()
+        self.bare_keys: set[str] = set()  # They have no colon, as `b` in {a: x, b}.
 
     def adopt(self, other: "Map") -> "Map":
         """Take the other's entries, over those already here."""
@@ -81,15 +82,19 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
-    document = Document(str(path))
     try:
         with path.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
+            return parse_document(str(path), stream.read(MAX_BYTES + 1))
+    except OSError as error:
+        _refuse(Document(str(path)), (1, 1), f"cannot read the spec: {error.strerror}")
+
+
+def parse_document(file: str, content: bytes) -> Document:
+    document = Document(file)
+    try:
         if len(content) > MAX_BYTES:
             _refuse(document, (1, 1), f"the spec is over {MAX_BYTES // 2**20} MB")
         _Builder(document, yaml.parse(content, yaml.CSafeLoader)).build()
-    except OSError as error:
-        _refuse(document, (1, 1), f"cannot read the spec: {error.strerror}")
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         _refuse(document, _position(mark) if mark else (1, 1), _explain(error))
@@ -109,8 +114,9 @@ def _explain(error: yaml.MarkedYAMLError) -> str:
         fix = "use single quotes around text that has a backslash"
     else:
         fix = "check the indentation, and quote text that has `: `, `#` or braces"
-    began = error.context_mark and f" ({error.context} from line {error.context_mark.line + 1})"
-    return f"invalid YAML: {problem}{began or ''}; {fix}"
+    if error.context_mark:
+        problem += f" ({error.context} from line {error.context_mark.line + 1})"
+    return f"invalid YAML: {problem}; {fix}"
 
 
 def _position(mark: Any) -> Position:
@@ -206,6 +212,8 @@ class _Builder:
             if getattr(value_event, "style", None):
                 entries.quoted.add(key)
             entries.key_positions[key] = position
+            if value is None and value_event.start_mark.index == key_event.end_mark.index:
+                entries.bare_keys.add(key)
             entries.positions[key] = _position(value_event.start_mark)
         if isinstance(merged := entries.get("<<"), Map):
             del entries["<<"], entries.positions["<<"]

@@ -63,8 +63,11 @@ def to_problem(error: ErrorDetails, data: Any) -> Problem:
     if re.search("_(type|parsing|number)$", kind) and (
         expected := EXPECTED.get(kind.split("_")[0])
     ):
-        found = "empty" if value is None else f"`{value[:60]}`" if isinstance(value, str) else ""
-        return Problem(path, f"{subject} must be {expected}" + (found and f", not {found}"))
+        if value is None:
+            expected += ", not empty"
+        elif isinstance(value, str):
+            expected += f", not `{value[:60]}`"
+        return Problem(path, f"{subject} must be {expected}")
     return Problem(path, f"{subject} " + re.sub(r"^\w+ should", "must", error["msg"]))
 
 

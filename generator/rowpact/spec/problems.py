@@ -22,7 +22,8 @@ class Diagnostic(NamedTuple):
     warning: bool = False
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}:{self.column}: {'warning: ' * self.warning}{self.message}"
+        message = f"warning: {self.message}" if self.warning else self.message
+        return f"{self.file}:{self.line}:{self.column}: {message}"
 
 
 class SpecError(Exception):
@@ -44,4 +45,4 @@ def suggest(word: object, choices: Iterable[str]) -> str:
         return f"did you mean `{match}`?"
     if not options:
         return "there are none to choose from"
-    return "use one of " + ", ".join(options[:24]) + ", ..." * (len(options) > 24)
+    return "use one of " + ", ".join([*options[:24], "..."] if len(options) > 24 else options)

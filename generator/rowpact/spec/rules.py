@@ -1,6 +1,7 @@
 """The rules that tie a spec's columns and steps together."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 
 from rowpact.runtime.core.columns import Column
@@ -106,12 +107,22 @@ def _check_references(spec: Spec, index: int) -> Iterator[Problem]:
     if step.template and not used:
         message = "the text has no {{ column }}, so every row asks the same question"
         yield Problem(template_path, message, warning=True)
+    elif literal := _in_single_braces(step.template, nullable):
+        message = (
+            f"`{{{literal}}}` reaches the model as typed: for the column, write {{{{ {literal} }}}}"
+        )
+        yield Problem(template_path, message, warning=True)
     for slot in used:
         if slot.column not in nullable:
             yield unknown_column(slot.column, nullable, template_path)
         elif nullable[slot.column] and slot.default is None:
             fix = f"{{{{ {slot.column} | default('none') }}}}"
             yield Problem(template_path, f"`{slot.column}` can be null: write {fix}")
+
+
+def _in_single_braces(template: str, columns: Container[str]) -> str | None:
+    names = re.findall(r"(?<![{$])\{ ?(\w+) ?\}(?!\})", template)
+    return next((name for name in names if name in columns), None)
 
 
 def _check_values(step: StepSpec, known: Mapping[str, Column], path: KeyPath) -> Iterator[Problem]:

@@ -7,29 +7,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, Wit
 from rowpact.runtime.core.engine import Format, Parameters
 from rowpact.spec.base import Count, Name, SpecModel, Texts, invalid, one_or_many
 from rowpact.spec.columns import Columns
-from rowpact.spec.document import MAX_BYTES
+from rowpact.spec.includes import FILE_NAME, included_text
 from rowpact.spec.templates import parse_template
 
 
 def _read_file(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, str) and FILE_NAME.fullmatch(value):
+        raise invalid(f"the model would be sent this path itself: write `{{file: {value}}}`")
     if not isinstance(value, dict):
         return value
     if value.keys() != {"file"} or not isinstance(name := value["file"], str):
         raise invalid("write the text in quotes, or `{file: prompts/name.md}`")
-    assert info.context
-    root = info.context["root"]
-    try:
-        path = (root / name).resolve()
-        if not path.is_relative_to(root):
-            raise invalid(f"{name} is outside the project", "file")
-        if path.stat().st_size > MAX_BYTES:
-            raise invalid(f"{name} is over {MAX_BYTES // 2**20} MB", "file")
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise invalid(f"{name} is not UTF-8: save it as UTF-8 text", "file") from None
-    except OSError as error:
-        message = f"cannot read {name}: {error.strerror}; paths start at the project root"
-        raise invalid(message, "file") from None
+    return included_text(name, info)
 
 
 def _valid_template(text: str) -> str:

@@ -40,6 +40,9 @@ def unknown_column(name: str, known: Iterable[str], path: KeyPath, at_key: bool 
 
 def _read(column: Column, value: Any) -> Any:
     if isinstance(value, dict):
+        fields = [field.name for field in column.fields]
+        if fields and (unknown := [name for name in value if name not in fields]):
+            raise Violation(f"has no field `{unknown[0]}`; {suggest(unknown[0], fields)}")
         return dict(value)
     if isinstance(value, list):
         number = Column("", "number")
