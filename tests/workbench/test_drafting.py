@@ -10,8 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from rowpact.cli.project import load_jobs
+from rowpact.spec.templates import slots
+from rowpact.workbench.evaluation.labels import read_labels
 from rowpact.workbench.scaffold import survey
-from rowpact.workbench.scaffold.headers import csv_header
+from rowpact.workbench.scaffold.headers import csv_shape
 from rowpact.workbench.trial.rows import first_rows
 from tests.support.project import rowpact
 from tests.workbench.reports import refusal
@@ -27,12 +29,12 @@ def drafted(folder, name, content, *flags):
     assert result.exit_code == 0, result.output
     (job,) = load_jobs([folder / "shop/specs"])
     rows = first_rows(job, None)
-    assert [row[2] for row in rows if row[2]] == []
-    return job, [row[0] for row in rows], result.stdout
+    assert [row.reject for row in rows if row.reject] == []
+    return job, [row.values for row in rows], result.stdout
 
 
 def column_of(folder, *values):
-    (file := folder / "a.csv").write_text("x;y\n" + "".join(f"{value};y\n" for value in values))
+    (file := folder / "a.csv").write_text("x;y\n" + "".join(f"{value};z\n" for value in values))
     return survey.survey_file(file, "utf-8").columns["x"].types
 
 
@@ -54,7 +56,7 @@ def column_of(folder, *values):
 )
 def test_the_header_is_found(tmp_path, content, header):
     (file := tmp_path / "a.csv").write_text(content)
-    assert csv_header(file, "utf-8") == header
+    assert csv_shape(file, "utf-8").names == header
 
 
 @pytest.mark.parametrize(
@@ -146,7 +148,7 @@ def test_parquet(tmp_path):
     row = {"text": "a", "day": date(2026, 1, 2), "at": datetime(2026, 1, 2), "sum": Decimal("1.5")}
     pq.write_table(pa.Table.from_pylist([row | {"raw": b"x"}]), tmp_path / "a.parquet")
     _, rows, _ = drafted(tmp_path, "a.parquet", None, "--task", "embed")
-    assert rows == [{"text": "a", "day": "2026-01-02", "at": "2026-01-02T00:00:00Z", "sum": 1.5}]
+    assert rows == [{"text": "a", "day": "2026-01-02", "at": "2026-01-02T00:00:00Z", "sum": "1.5"}]
 
 
 def test_plain_text(tmp_path):
@@ -160,9 +162,11 @@ def test_plain_text(tmp_path):
         ("a.csv", "text\na".encode("utf-16-le"), "encoding"),
         ("a.csv", b"", "is empty"),
         ("a.csv", b"id,text\n", "has no rows"),
-        ("a.csv", b"1,Good\n2,Bad\n", "no header"),
+        ("a.csv", b"ham,See you at six\nspam,Win\n", "--header or --no-header"),
+        ("a.csv", b'id,text\n1,"good\n2,is 5"\n', "--no-quoted"),
+        ("a.csv", b"PK\x03\x04\xff", "Excel workbook"),
         ("a.json", b'[{"a": 1}]', "not JSON Lines"),
-        ("a.parquet", b"nope", "as Parquet"),
+        ("a.parquet", b"nope", "not Parquet"),
         ("a.xlsx", b"PK", "cannot tell the format"),
     ],
 )
@@ -177,3 +181,83 @@ def test_a_draft_that_a_platform_refuses_is_kept_with_its_errors(tmp_path, capfd
     result = rowpact(tmp_path, "new", "shop", "--from", "a.jsonl", "--platform", "dataflow")
     assert "mend it" in refusal(result) and "specs/shop.yaml:" in capfd.readouterr().err
     assert (tmp_path / "shop/specs/shop.yaml").exists()
+
+
+@pytest.mark.parametrize("digits", [38, 50])
+def test_long_ids_stay_apart(tmp_path, digits):
+    ids = ["1344800117571260417", "1344800117571260418"]
+    kind = pa.decimal128(digits) if digits == 38 else pa.decimal256(digits)
+    table = pa.table({"id": pa.array(map(Decimal, ids), kind), "text": ["a", "b"]})
+    pq.write_table(table, tmp_path / "a.parquet")
+    job, rows, _ = drafted(tmp_path, "a.parquet", None)
+    assert [row["id"] for row in rows] == ids and job.input[0].key
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", '{"text": "a", "n": 1344800117571260417}\n{"text": "b", "n": 0.5}'),
+        ("a.csv", "text,n\na,1344800117571260417.0\nb,0.5"),
+    ],
+)
+def test_digits_that_no_float_holds_are_kept(tmp_path, name, content):
+    assert [row["n"] for row in drafted(tmp_path, name, content)[1]] == [
+        "1344800117571260417.0",
+        "0.5",
+    ]
+
+
+def test_parquet_types_that_python_lacks(tmp_path):
+    table = {
+        "id": pa.array([bytes(16)], pa.uuid()),
+        "text": ["a"],
+        "at": pa.array([1999], pa.timestamp("ns")),
+        "counts": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())),
+        "cost": pa.array([Decimal(1)], pa.decimal128(9, 2)),
+    }
+    pq.write_table(pa.table(table), tmp_path / "a.parquet")
+    job, (row,), _ = drafted(tmp_path, "a.parquet", None)
+    assert list(row.values())[2:] == ["1970-01-01T00:00:00.000001Z", {"a": 1}, "1.00"]
+    assert row["id"].endswith("-000000000000") and job.input[-1].type_name == "decimal(9,2)"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags", "first"),
+    [
+        (
+            "a.tsv",
+            "ham\tSee you at six\nspam\tWin a prize\nham\tOK\n",
+            [],
+            ["ham", "See you at six"],
+        ),
+        ("a.txt", '"I love it\t1\n"Great"\t0\nBad\t0\n', [], ['"I love it', 1]),
+        ("a.csv", "1,Good\n2,Bad\n3,Fine\n", [], [1, "Good"]),
+        ("a.csv", "Good\nBad, sadly\nFine\n", ["--no-header"], ["Good"]),
+        ("a.csv", "How was it for you?\nGood\nBad\nFine\n", ["--header"], ["Good"]),
+        ("a.csv", 'id,text\n1,"good\n2,is 5"\n3,c\n', ["--no-quoted"], [1, '"good']),
+    ],
+)
+def test_no_row_is_taken_for_a_header_or_a_field(tmp_path, name, content, flags, first):
+    _, rows, _ = drafted(tmp_path, name, content, *flags)
+    assert len(rows) == 3 and list(rows[0].values()) == first
+
+
+def test_a_label_column_in_a_file_with_no_header(tmp_path):
+    content = "ham\tSee you at six\nspam\tWin\nham\tOK\n"
+    job, rows, _ = drafted(tmp_path, "a.tsv", content, "--label", "1")
+    assert rows[1] == {"column_2": "Win"} and job.output[-1].enum == ("ham", "spam")
+    labelled = read_labels(job, tmp_path / "a.tsv", {"column_1": "1"})
+    assert [each["column_1"] for each in labelled.expected] == ["ham", "spam", "ham"]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"question_id": 0, "turns": ["Write a poem"]},
+        {"id": "0f8fad5b-d9cb-469f-a165-70867728950e", "turns": ["Hi"]},
+        {"lang": "en", "turns": [{"role": "user", "content": "Write a poem"}]},
+    ],
+)
+def test_the_prompt_reads_text_wherever_it_is(tmp_path, record):
+    job, _, _ = drafted(tmp_path, "a.jsonl", json.dumps(record))
+    assert [slot.column for slot in slots(job.steps[0].prompt)] == ["turns"]

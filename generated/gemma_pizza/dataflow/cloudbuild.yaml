@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:071f67ff73fd"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:8ba4543f7800"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:071f67ff73fd"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:8ba4543f7800"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:1fdbf460c271"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:041a3b93cdce"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:1fdbf460c271"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:041a3b93cdce"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:5870bfdd76c8"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:9a189d54447a"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:5870bfdd76c8"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:9a189d54447a"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:11e8ff35a30c"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:6fd2ce2a42d6"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:11e8ff35a30c"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:6fd2ce2a42d6"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -13,6 +13,7 @@ from rowpact.runtime.core.rows import Row
 from rowpact.runtime.core.spellings import Spelling
 from rowpact.runtime.io.inline import InlineSource
 from rowpact.runtime.io.naming import data_files, local_files
+from rowpact.runtime.io.renames import refuse_renames
 from rowpact.runtime.io.source import FileSource, Split
 from rowpact.spec import files as declared
 from rowpact.spec.values import typed_row
@@ -62,8 +63,10 @@ def source_rows(job: Job) -> Iterator[Row]:
     assert isinstance(source, declared.FileSource)
     reader = _reader(job.target.source.type, source.path, **reader_arguments(source))
     path = os.path.join(job.root, source.path)
-    for file in data_files(path, local_files, str(job.root)):
-        yield from _read(reader, Path(file), os.path.relpath(file, job.root), job.input)
+    files = data_files(path, local_files, str(job.root))
+    yield from _read(
+        reader, {os.path.relpath(file, job.root): Path(file) for file in files}, job.input
+    )
 
 
 def file_rows(path: Path, columns: Sequence[Column], like: Any = None) -> Iterator[Row]:
@@ -72,7 +75,7 @@ def file_rows(path: Path, columns: Sequence[Column], like: Any = None) -> Iterat
     if kind == "text" and len(columns) > 1:
         kind = "csv"
     options = reader_arguments(like) if getattr(like, "type", None) == kind else {}
-    return _read(_reader(kind, str(path), **options), path, str(path), columns)
+    return _read(_reader(kind, str(path), **options), {str(path): path}, columns)
 
 
 def file_type(path: Path) -> str:
@@ -87,6 +90,9 @@ def _reader(kind: str, path: str, **options: Any) -> FileSource:
     return getattr(import_module(f"rowpact.runtime.{module}"), name)(path, **options)
 
 
-def _read(reader: FileSource, path: Path, name: str, columns: Sequence[Column]) -> Iterator[Row]:
-    with path.open("rb") as stream:
-        yield from reader.read(Split(name), stream, columns)
+def _read(reader: FileSource, files: dict[str, Path], columns: Sequence[Column]) -> Iterator[Row]:
+    """`files` are by the name that messages use."""
+    refuse_renames(reader, list(files), lambda name: files[name].open("rb"), columns)
+    for name, path in files.items():
+        with path.open("rb") as stream:
+            yield from reader.read(Split(name), stream, columns)

@@ -2,9 +2,9 @@
 
 import codecs
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from rowpact.runtime.core.spellings import EPOCH_UNITS
 from rowpact.spec.base import Line, SpecModel, Texts, invalid
@@ -75,6 +75,7 @@ class RecordSource(SpecModel):
     columns: dict[str, str] = Field(
         {}, description="The source's name for a column, where it differs."
     )
+    may_lack: Texts = Field((), description="Nullable columns that the source may not have at all.")
     null_values: Texts = Field((), description="Text that stands for null.")
     date_format: TimeFormat | None = Field(None, description="How text spells dates: %d/%m/%Y.")
     timestamp_format: TimestampFormat | None = Field(
@@ -86,7 +87,14 @@ class RecordSource(SpecModel):
 
 
 class CsvSource(RecordSource, FileSource):
-    type: Literal["csv"] = Field(description="Delimited text with a header.")
+    type: Literal["csv"] = Field(description="Delimited text.")
+    header: bool = Field(
+        True,
+        description="If false, columns are in the order of `input`, or `columns` numbers them.",
+    )
+    header_line: int | None = Field(
+        None, ge=1, le=100, description="The header's line. Needed only where that is unclear."
+    )
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = Field(
         None, description="The separator. By default the header shows it."
     )
@@ -94,6 +102,17 @@ class CsvSource(RecordSource, FileSource):
         None, description="Whether double quotes enclose fields. Needed only where that is unclear."
     )
     encoding: Encoding = Field("utf-8", description="The file's text encoding.")
+
+    @model_validator(mode="after")
+    def _check_header(self) -> Self:
+        if not self.header:
+            if self.header_line:
+                raise invalid("a file with `header: false` has no header line", "header_line")
+            for name, place in self.columns.items():
+                if not re.fullmatch("[1-9][0-9]{0,5}", place):
+                    message = "with `header: false`, give a column's number, counting from 1"
+                    raise invalid(message, "columns", name)
+        return self
 
 
 class JsonlSource(RecordSource, FileSource):
@@ -118,6 +137,15 @@ class InlineSource(SpecModel):
 class FileSink(SpecModel):
     type: Literal["jsonl", "parquet", "csv"] = Field(description="The format of the part files.")
     path: Folder = Field(description="The folder to write, local or gs://.")
+    escape_formulas: bool = Field(
+        True, description="For csv: put ' before text that a spreadsheet would run as a formula."
+    )
+
+    @model_validator(mode="after")
+    def _check_escape_formulas(self) -> Self:
+        if "escape_formulas" in self.model_fields_set and self.type != "csv":
+            raise invalid("only a csv sink has `escape_formulas`", "escape_formulas", at_key=True)
+        return self
 
 
 class StdoutSink(SpecModel):

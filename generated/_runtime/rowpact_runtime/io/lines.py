@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
 
-from ..core.columns import Column
+from ..core.columns import Column, Values
 from ..core.rows import Place, Row, checked_row
 from .source import (
     MAX_ROW_CHARACTERS,
@@ -14,6 +14,8 @@ from .source import (
     Opener,
     Split,
     is_gzip,
+    opening_bytes,
+    refuse_other_formats,
     within_limit,
 )
 
@@ -36,6 +38,8 @@ class LineSource(FileSource):
 
 def _starting_within(split: Split, stream: IO[bytes]) -> Iterator[str]:
     assert split.end
+    if not split.start:
+        refuse_other_formats(split.name, opening_bytes(stream))
     position = stream.seek(max(0, split.start - 1))
     if split.start:
         position += len(stream.readline(MAX_ROW_CHARACTERS))
@@ -47,6 +51,8 @@ def _starting_within(split: Split, stream: IO[bytes]) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class TextSource(LineSource):
-    def _rows(self, split: Split, stream: IO[bytes], columns: Sequence[Column]) -> Iterator[Row]:
+    def _rows(
+        self, split: Split, stream: IO[bytes], columns: Sequence[Column], given: Values
+    ) -> Iterator[Row]:
         for place, line in self._lines(split, stream):
             yield checked_row(columns, {columns[0].name: line}, place, self.spelling)

@@ -2,23 +2,58 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import translate
+from pathlib import Path
+from urllib.parse import unquote
 
 from ..core.engine import RunStopped
+
+# The empty file that marks a folder which a batch run publishes.
+PUBLISHED_MARK = re.compile(r"_rowpact\..+\.(output|rejects)")
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def data_files(path: str, files_under: Callable[[str], Iterable[str]], root: str = "") -> list[str]:
     """The files of a file, folder or glob. `files_under` lists one file, or a folder at any depth."""
     folder, pattern = split_glob(path, root)
+    listing = list(files_under(folder))
     found = sorted(
         file
-        for file in files_under(folder)
+        for file in listing
         if (file == folder and not pattern) or matches(file[len(folder) + 1 :], pattern)
     )
     if not found and not (pattern and (found := list(files_under(path)))):
         raise RunStopped(f"the source has no files: nothing matches {path}")
+    _refuse_unfinished(found, set(listing))
     return found
+
+
+def _refuse_unfinished(files: Iterable[str], listing: set[str]) -> None:
+    """A run that was killed as it published leaves its new parts beside the old ones."""
+    published = {
+        folder for folder, name in map(os.path.split, listing) if PUBLISHED_MARK.fullmatch(name)
+    }
+    for folder in sorted(published.intersection(map(os.path.dirname, files))):
+        if f"{folder}/_SUCCESS" not in listing:
+            raise RunStopped(
+                f"{printable(folder)} is another pipeline's output and has no _SUCCESS, so rows may "
+                "be missing or repeated: let that pipeline finish, or run it again"
+            )
+
+
+def folder_values(file: str) -> Iterator[tuple[str, str | None]]:
+    """The name and value of each folder such as lang=en in a file's path, outermost first."""
+    for folder in re.split(r"[/\\]", file)[:-1]:
+        name, equals, value = folder.partition("=")
+        if equals:
+            is_null = value in ("", NULL_PARTITION)
+            yield unquote(name), None if is_null else unquote(value, errors="surrogateescape")
+
+
+def printable(path: str) -> str:
+    """A file's name need not be UTF-8, but a reject or a message that quotes it must be."""
+    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def local_files(path: str) -> dict[str, int]:
@@ -28,9 +63,16 @@ def local_files(path: str) -> dict[str, int]:
         if not isinstance(error, FileNotFoundError | NotADirectoryError):
             raise error
 
-    walk = os.walk(path, onerror=fail, followlinks=True)
-    paths = [path, *(f"{folder}/{name}" for folder, _, names in walk for name in names)]
+    paths = [path]
+    for folder, subfolders, names in os.walk(path, onerror=fail, followlinks=True):
+        subfolders[:] = [name for name in subfolders if not _leads_back(Path(folder, name))]
+        paths += [f"{folder}/{name}" for name in names]
     return {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}
+
+
+def _leads_back(folder: Path) -> bool:
+    """A link to a folder above it would give the same files again and again."""
+    return folder.is_symlink() and any(map(folder.samefile, folder.absolute().parents))
 
 
 def split_glob(path: str, root: str = "") -> tuple[str, str]:

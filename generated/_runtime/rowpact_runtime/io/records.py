@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from ..core.columns import Column
+from ..core.columns import Column, Values
 from ..core.contract import EXACT_JSON, Violation
 from ..core.engine import RunStopped
 from ..core.rows import Place, Row, checked_row, unreadable_row
@@ -25,10 +25,14 @@ def parse_object(text: str) -> dict[str, Any] | str:
     return value if isinstance(value, dict) else "not a JSON object"
 
 
-def object_reader(source: FileSource, columns: Sequence[Column]) -> Callable[[str, Place], Row]:
+def object_reader(
+    source: FileSource, columns: Sequence[Column], given: Values | None = None
+) -> Callable[[str, Place], Row]:
+    """`given` has values for the columns that an object may lack."""
+
     @lru_cache(1024)
     def keys_for(keys: tuple[str, ...]) -> dict[str, str]:
-        found = source._find_columns("the object", keys, columns)
+        found = source.find_columns("the object", keys, columns)
         return {name: keys[position] for name, position in found.items()}
 
     def read(text: str, place: Place) -> Row:
@@ -39,6 +43,6 @@ def object_reader(source: FileSource, columns: Sequence[Column]) -> Callable[[st
             found = {name: record[key] for name, key in keys_for(tuple(record)).items()}
         except RunStopped as ambiguity:
             return unreadable_row(columns, text, place, str(ambiguity))
-        return checked_row(columns, found, place, source.spelling)
+        return checked_row(columns, given | found if given else found, place, source.spelling)
 
     return read

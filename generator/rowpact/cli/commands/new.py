@@ -25,6 +25,12 @@ PLATFORMS = click.Choice(["beam", "dataflow", "databricks-sql", "databricks-pysp
 @click.option("--from", "file", type=DATA_FILE, help="Draft `input` from this file of your own.")
 @click.option("--label", help="With --from: the column that holds each row's right class.")
 @click.option("--encoding", default="utf-8", help="With --from: the file's encoding, if not UTF-8.")
+@click.option(
+    "--header/--no-header", default=None, help="With --from: whether a CSV file has a header."
+)
+@click.option(
+    "--quoted/--no-quoted", default=None, help="With --from: whether its quotes enclose fields."
+)
 @click.option("--no-input", is_flag=True, help="Ask nothing, and take the defaults.")
 @json_option
 def command(
@@ -34,6 +40,8 @@ def command(
     file: Path | None,
     label: str | None,
     encoding: str,
+    header: bool | None,
+    quoted: bool | None,
     no_input: bool,
     as_json: bool,
 ) -> None:
@@ -56,7 +64,7 @@ def command(
         platforms = tuple(name for name in others if click.confirm(f"Add a target for {name}?"))
     if label and (not file or task not in (None, "classify")):
         raise WrongCall("--label goes with --from and the task classify")
-    data = Data(file, _known_encoding(encoding), label) if file else None
+    data = Data(file, _known_encoding(encoding), label, header, quoted) if file else None
     origin = requirement().partition(" @ ")[2]
     made = create_project(folder, task or "classify", platforms, origin, data)
     if as_json:

@@ -1,5 +1,6 @@
 """The runtime's object for each place that a Beam target writes."""
 
+from dataclasses import replace
 from typing import Any
 
 from rowpact.job.job import Job
@@ -45,7 +46,11 @@ def _outlet(job: Job[BeamTarget], key: str, kind: str, name: str) -> Call:
 
 
 def _format(job: Job[BeamTarget], key: str) -> Call:
-    return FORMATS[job.target.sink.type if key == "sink" else "jsonl"]
+    if key != "sink":
+        return FORMATS["jsonl"]
+    if not getattr(job.target.sink, "escape_formulas", True):
+        return replace(FORMATS["csv"], keywords={"escape_formulas": False})
+    return FORMATS[job.target.sink.type]
 
 
 def _encryption(job: Job[BeamTarget]) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Read files, in parallel where their format allows."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 
 from ..core.columns import Column
 from ..io.naming import data_files
+from ..io.renames import refuse_renames
 from ..io.source import FileSource, Split
 from .storage import files_under, open_file
 
@@ -18,8 +19,10 @@ class ReadFiles(beam.PTransform):
 
     def expand(self, pipeline: Any) -> Any:
         # A wrong path or header stops the launch, before any worker starts.
-        for split in list(_splits(_files(self.source)[0], self.source))[:1]:
+        files = _files(self.source)
+        for split in _splits(files[0], self.source)[:1]:
             next(_rows(split, self.source, self.columns), None)
+        refuse_renames(self.source, [_text(file.name) for file in files], open_file, self.columns)
         return (
             pipeline
             | beam.Impulse()
@@ -30,22 +33,32 @@ class ReadFiles(beam.PTransform):
         )
 
 
-def _files(source: FileSource) -> list[tuple[str, int]]:
+class _File(NamedTuple):
+    name: bytes  # Beam cannot encode text that is not UTF-8, and a file's name need not be.
+    size: int
+
+
+def _files(source: FileSource) -> list[Any]:
     sizes: dict[str, int] = {}
 
     def listing(path: str) -> Iterable[str]:
         sizes.update(found := files_under(path))
         return found
 
-    return [(name, sizes[name]) for name in data_files(source.path, listing)]
+    names = data_files(source.path, listing)
+    return [_File(name.encode(errors="surrogateescape"), sizes[name]) for name in names]
 
 
-def _splits(file: tuple[str, int], source: FileSource) -> Iterator[Any]:
-    name, size = file
-    for split in source.splits(name, size, open_file):
-        yield tuple(split)
+def _text(name: bytes) -> str:
+    return name.decode(errors="surrogateescape")
 
 
-def _rows(split: Any, source: FileSource, columns: Sequence[Column]) -> Iterator[Any]:
-    with open_file(split[0]) as stream:
-        yield from source.read(Split(*split), stream, columns)
+def _splits(file: Any, source: FileSource) -> list[Any]:
+    splits = source.splits(_text(file.name), file.size, open_file)
+    return [(file.name, split.start, split.end) for split in splits]
+
+
+def _rows(part: Any, source: FileSource, columns: Sequence[Column]) -> Iterator[Any]:
+    name, start, end = part
+    with open_file(_text(name)) as stream:
+        yield from source.read(Split(_text(name), start, end), stream, columns)

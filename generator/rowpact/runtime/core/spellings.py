@@ -66,6 +66,10 @@ class Spelling:
             return _from_moment(column, value)
         if isinstance(value, UUID | time) and column.type == "string":
             return str(value)
+        if isinstance(value, bytes):  # Hive and Impala store text without saying that it is text.
+            return self.read(column, value.decode(errors="surrogateescape"))
+        if isinstance(value, Violation):  # The file's reader could not read this value.
+            raise Violation(value.problem)
         return value
 
     def _from_text(self, column: Column, text: str) -> Any:
@@ -158,11 +162,12 @@ class Spelling:
 
 def _with_declared_names(column: Column, found: dict[str, Any]) -> dict[str, Any]:
     absent = {fold_name(f.name): f.name for f in column.fields if f.name not in found}
-    return (
-        {absent.get(fold_name(key), key): v for key, v in found.items()} | found
-        if absent
-        else found
-    )
+    if not absent:
+        return found
+    renamed = {absent.get(fold_name(key), key): value for key, value in found.items()}
+    if len(renamed) < len(found):
+        raise Violation("has two keys that match one field")
+    return renamed | found
 
 
 def _shortest(number: Decimal) -> float | Decimal:

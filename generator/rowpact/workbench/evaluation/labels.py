@@ -39,8 +39,7 @@ def read_labels(
     renamed = getattr(source, "columns", {})
     names = [renamed.get(column.name, column.name) for column in job.input]
     names += stated.values() or [c.name for c in job.output if c not in job.input]
-    encoding = getattr(source, "encoding", "utf-8")
-    present = names_present(path, encoding, set(map(fold_name, names)))
+    present = names_present(path, source, set(map(fold_name, names)))
     columns = _scored_columns(job, path, present, stated)
     # No column's name ends in a space, so a label never takes the place of an input.
     labels = [_lenient(column, f"{stated.get(column.name, column.name)} ") for column in columns]

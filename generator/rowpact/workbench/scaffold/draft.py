@@ -9,7 +9,7 @@ from rowpact.runtime.core.columns import fold_enum, fold_name
 from rowpact.spec.base import TargetBase
 from rowpact.spec.problems import suggest
 from rowpact.workbench.scaffold.names import column_names_for, unused
-from rowpact.workbench.scaffold.survey import ColumnSurvey, Survey
+from rowpact.workbench.scaffold.survey import ColumnSurvey, Survey, is_id
 from rowpact.workbench.yaml_text import block, flow, short_form
 
 LABEL_WORDS = {"category", "class", "intent", "label", "sentiment", "topic"}
@@ -36,7 +36,7 @@ def draft(
     keys = [h for h in declared if survey.columns[h].keys and "nullable" not in declared[h]]
     for header in keys[:1]:
         declared[header]["key"] = True
-    text = max(declared, key=lambda h: (declared[h]["type"] == "string", survey.columns[h].words))
+    text = max(declared, key=lambda header: _prompt_rank(header, survey.columns[header]))
     notes.append(f"The prompt reads the column {text}.")
     if label:
         notes.append(f"The column {label} gives the classes, and is not read as input.")
@@ -48,6 +48,8 @@ def draft(
         for header in declared
         if fold_name(names[header]) != fold_name(header) or folded.count(fold_name(header)) > 1
     }
+    if survey.options.get("header") is False and "delimiter" not in survey.options:
+        renamed = {}  # Each whole line is the one column.
     too_many = survey.rows > TargetBase.model_fields["max_calls"].default
     if too_many:
         notes.append(f"Target local takes {TRIAL_ROWS:,} of {survey.rows:,} rows: see its `limit`.")
@@ -71,15 +73,21 @@ def draft(
         "label_option": label and _label_option(names[label], label),
         # Every token is at least a byte.
         "class_tokens": max((len(name.encode()) + 1 for name in classes), default=0),
-        "limit": TRIAL_ROWS * too_many,
+        "limit": TRIAL_ROWS if too_many else 0,
     }
     return result, notes
 
 
+def _prompt_rank(header: str, column: ColumnSurvey) -> tuple[bool, bool, int]:
+    """Text comes first, also inside an array or an object, and an id last."""
+    return column.types.holds_text and not is_id(header), not is_id(header), column.words
+
+
 def _slot(name: str, declared: dict[str, Any], column: ColumnSurvey, task: str) -> str:
     most = PROMPT_CHARACTERS.get(task, OTHER_PROMPT_CHARACTERS)
-    filters = [f"truncate({most})"] * (column.longest > most)
-    filters += ["default('none')"] * ("nullable" in declared)
+    filters = [f"truncate({most})"] if column.longest > most else []
+    if "nullable" in declared:
+        filters.append("default('none')")
     return "{{ " + " | ".join([name, *filters]) + " }}"
 
 

@@ -4,28 +4,41 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rowpact.job.local_rows import file_type
 from rowpact.runtime.core.columns import Column, fold_name
 from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.io.csv_records import NO_DELIMITER
 from rowpact.runtime.io.csv_source import DELIMITERS, LINES_TO_SEARCH
+from rowpact.runtime.io.jsonl_source import JsonlSource
 from rowpact.runtime.io.lines import TextSource
-from rowpact.runtime.io.records import parse_object
+from rowpact.runtime.io.naming import printable
 from rowpact.runtime.io.source import MAX_ROW_CHARACTERS, Split
 
 LINE = Column("text", "string")
 VALUE_LIKE = re.compile(r"[-+]?[0-9][0-9 .,:/T-]*Z?")
+PERIOD = re.compile(r"(19|20)[0-9]{2}([-/][0-9]{2}){0,2}")  # A column may be named after one.
+SENTENCE = re.compile(r"\A\S++(\s++\S++){3}|\s\S+[.!?]\Z")
 TITLE_ROWS = 12
 
 
-def names_present(path: Path, encoding: str, wanted: set[str]) -> set[str]:
-    """Which of these folded names the file has. Any object may be the first to have one."""
+class CsvShape(NamedTuple):
+    delimiter: str
+    names: list[str]  # The columns' numbers, if there is no header.
+    has_header: bool
+
+
+def names_present(path: Path, source: Any, wanted: set[str]) -> set[str]:
+    """Which of these folded names the file has, if it is saved like `source`."""
+    encoding = getattr(source, "encoding", "utf-8")
     if file_type(path) in ("csv", "text"):
-        return wanted & set(map(fold_name, csv_header(path, encoding)))
+        shape = csv_shape(path, encoding, getattr(source, "header", True))
+        return wanted & set(map(fold_name, shape.names))
+    # Any object may be the first to have a name.
     seen: set[str] = set()
     absent = set(wanted)
     for record in records(path, encoding):
@@ -42,11 +55,9 @@ def records(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
     if file_type(path) == "parquet":
         yield from _parquet_records(path)
         return
-    for number, line in enumerate(lines(path, encoding)):
-        if not number and (line.strip() == "{" or line.lstrip().startswith("[")):
-            raise RunStopped(f"{path} is not JSON Lines: write one object on each line")
-        if isinstance(record := parse_object(line), dict):
-            yield record
+    reader = JsonlSource(str(path), encoding=encoding)
+    with path.open("rb") as stream, reader.explained(printable(str(path))):
+        yield from reader.named_values(printable(str(path)), stream, ())
 
 
 def lines(path: Path, encoding: str) -> Iterator[str]:
@@ -56,32 +67,64 @@ def lines(path: Path, encoding: str) -> Iterator[str]:
             yield row.values["text"]
 
 
-def csv_header(path: Path, encoding: str) -> list[str]:
+def csv_shape(path: Path, encoding: str, header: bool | None = None) -> CsvShape:
+    """`header` says whether the file has one, where the user has said so."""
     csv.field_size_limit(MAX_ROW_CHARACTERS)
     top = [f"{line}\n" for line in islice(lines(path, encoding), LINES_TO_SEARCH)]
     if top and "\0" in top[0]:
         raise RunStopped(f"{path} is not {encoding} text: state its `encoding`, such as utf-16")
     if not top:
         raise RunStopped(f"{path} is empty")
-    tables = [table for delimiter in DELIMITERS if (table := _table(top, delimiter))]
-    if not tables:
-        return next(csv.reader(top[:1], delimiter="\x1f"))
-    # Prose and decimals are full of commas, so the separator is the one that splits most lines alike.
-    rows = max(tables, key=lambda table: (len(table), len(table[0])))
-    used = sum(any(cell.strip() for cell in column) for column in zip(*rows, strict=True))
-    filled = [row for row in rows[:TITLE_ROWS] if _is_filled(row, used)] or rows
-    header = next((row for row in filled if not any(map(_is_value, row))), filled[0])
-    if _is_value(header[0]):
-        raise RunStopped(f"{path} seems to have no header: add a first line that names its columns")
-    return header
+    dialects = [(delimiter, True) for delimiter in DELIMITERS] + [("\t", False)]
+    tables = {dialect: rows for dialect in dialects if (rows := _table(top, *dialect))}
+    if tables:
+        # Prose and decimals are full of commas, so the separator splits the most lines alike.
+        (delimiter, _), rows = max(tables.items(), key=lambda item: (len(item[1]), len(item[1][0])))
+        used = sum(any(cell.strip() for cell in column) for column in zip(*rows, strict=True))
+        filled = [row for row in rows[:TITLE_ROWS] if _is_filled(row, used)] or rows
+        first = next((row for row in filled if not any(map(_is_value, row))), filled[0])
+    else:
+        delimiter = NO_DELIMITER
+        rows = [next(csv.reader([line], delimiter=NO_DELIMITER))[:1] for line in top]
+        first = rows[0]
+    if header is None:
+        header = _is_header(path, first, rows[rows.index(first) + 1 :])
+    numbers = [str(number + 1) for number in range(len(first))]
+    return CsvShape(delimiter, first if header else numbers, header)
 
 
-def _table(top: list[str], delimiter: str) -> list[list[str]]:
+def _is_header(path: Path, first: list[str], below: list[list[str]]) -> bool:
+    below = [row for row in below if row != first]
+    columns = [[row[n].strip() for row in below if row[n].strip()] for n in range(len(first))]
+    cells = [(cell.strip(), column) for cell, column in zip(first, columns, strict=True)]
+    if any(
+        cell and column and not _is_value(cell) and all(map(_is_value, column))
+        for cell, column in cells
+    ):
+        return True  # A word stands above numbers or dates.
+    if _is_value(first[0]) or any(
+        _is_value(cell) and not PERIOD.fullmatch(cell) for cell, _ in cells
+    ):
+        return False
+    is_sentence = any(SENTENCE.search(cell) for cell, _ in cells)
+    repeats = any(cell in column for cell, column in cells)
+    if is_sentence and repeats:
+        return False
+    if is_sentence or repeats:
+        raise RunStopped(
+            f"the first line of {path} may be its header or a row: give --header or --no-header"
+        )
+    return True
+
+
+def _table(top: list[str], delimiter: str, quoted: bool) -> list[list[str]]:
     """The records of the commonest width, if this separator splits most of the lines."""
     rows = []
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     with suppress(csv.Error):
-        for row in csv.reader(top, delimiter=delimiter, skipinitialspace=True):
-            rows += [row] * any(map(str.strip, row))
+        for row in csv.reader(top, delimiter=delimiter, skipinitialspace=True, quoting=quoting):
+            if any(map(str.strip, row)):
+                rows.append(row)
     widths = Counter(len(row) for row in rows if len(row) > 1)
     if not widths:
         return []
@@ -106,11 +149,28 @@ def _is_value(cell: str) -> bool:
 
 
 def _parquet_records(path: Path) -> Iterator[dict[str, Any]]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+    from rowpact.runtime.io import parquet_source
 
-    try:
-        for batch in pq.ParquetFile(path).iter_batches(2048):
-            yield from batch.to_pylist()
-    except pa.ArrowException as error:
-        raise RunStopped(f"cannot read {path} as Parquet: {error}") from None
+    with _parquet_file(path) as file:
+        names = file.schema_arrow.names
+        wanted = {name: name for name in names if names.count(name) == 1}
+        yield from parquet_source.records(file, wanted, range(file.num_row_groups))
+
+
+def parquet_precisions(path: Path) -> dict[str, int]:
+    """How many digits each decimal column may have, which its values do not show."""
+    with _parquet_file(path) as file:
+        return {f.name: f.type.precision for f in file.schema_arrow if hasattr(f.type, "precision")}
+
+
+@contextmanager
+def _parquet_file(path: Path) -> Iterator[Any]:
+    from rowpact.runtime.io.parquet_source import ParquetSource, opened
+
+    name = printable(str(path))
+    with (
+        path.open("rb") as stream,
+        ParquetSource(name).explained(name),
+        opened(name, stream) as file,
+    ):
+        yield file

@@ -25,6 +25,8 @@ class Data:
     path: Path
     encoding: str
     label: str | None
+    header: bool | None = None
+    quoted: bool | None = None
 
 
 def create_project(
@@ -36,10 +38,8 @@ def create_project(
     context |= {platform.replace("-", "_"): True for platform in platforms}
     notes: list[str] = []
     if data:
-        survey = survey_file(data.path, data.encoding)
-        source = {"type": survey.format, "path": _place_for(data.path, folder)}
-        if data.encoding != "utf-8" and survey.format != "parquet":
-            source["encoding"] = data.encoding
+        survey = survey_file(data.path, data.encoding, data.header, data.quoted)
+        source = {"type": survey.format, "path": _place_for(data.path, folder)} | survey.options
         context["_draft"], notes = draft(survey, source, task, data.label)
     with tempfile.TemporaryDirectory() as scratch:
         made = Path(

@@ -3,16 +3,25 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from rowpact.job.local_rows import file_type
-from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.columns import MOST_DIGITS, Column
 from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.io.csv_records import NO_DELIMITER, STATE_QUOTED
 from rowpact.runtime.io.csv_source import CsvSource
 from rowpact.runtime.io.source import Split
-from rowpact.workbench.scaffold.headers import csv_header, lines, records
+from rowpact.workbench.scaffold.headers import (
+    CsvShape,
+    csv_shape,
+    lines,
+    parquet_precisions,
+    records,
+)
 from rowpact.workbench.scaffold.names import snake_case
 from rowpact.workbench.scaffold.types import TypeSurvey
 
@@ -32,10 +41,14 @@ class ColumnSurvey:
     def take(self, values: list[Any]) -> None:
         self.types.take(values)
         texts = [value for value in values if isinstance(value, str)]
+        if self.types.holds_text:
+            texts += [str(value) for value in values if isinstance(value, list | dict)]
         self.words += sum(text.count(" ") + len(text) // 8 for text in texts)
         self.longest = max([self.longest, *map(len, texts)])
         if self.keys is not None:
-            self.keys.update(str(v).strip() for v in values if isinstance(v, str | int))
+            self.keys.update(
+                str(v).strip() for v in values if isinstance(v, str | int | Decimal | UUID)
+            )
             self.keys = self.keys if len(self.keys) == self.types.count else None
         if self.classes is not None:
             self.classes.update(str(v) for v in values if type(v) in (str, int))
@@ -45,31 +58,49 @@ class ColumnSurvey:
 @dataclass
 class Survey:
     format: str
+    options: dict[str, Any]  # What the source must state, to read the file as the survey did.
     rows: int = 0
     columns: dict[str, ColumnSurvey] = field(default_factory=dict)  # By the file's own names.
     notes: list[str] = field(default_factory=list)
 
 
-def survey_file(path: Path, encoding: str) -> Survey:
-    survey = Survey(file_type(path))
+def survey_file(
+    path: Path, encoding: str, header: bool | None = None, quoted: bool | None = None
+) -> Survey:
+    """`header` and `quoted` are what the user has said of a CSV file."""
+    survey = Survey(file_type(path), {})
+    if encoding != "utf-8" and survey.format != "parquet":
+        survey.options["encoding"] = encoding
     if survey.format == "text" and _is_table(path, encoding):
         survey.format = "csv"
-    rows = _rows(path, encoding, survey)
+    if survey.format == "csv":
+        rows = _csv_rows(path, csv_shape(path, encoding, header), quoted, survey)
+    elif survey.format == "text":
+        rows = ({"text": line} for line in lines(path, encoding))
+    else:
+        rows = records(path, encoding)
     while batch := list(islice(rows, BATCH_ROWS)):
-        for header in dict.fromkeys(header for row in batch for header in row):
-            if header not in survey.columns:
-                is_id = snake_case(header, "column").rpartition("_")[2] in ("id", "key", "uuid")
+        for name in dict.fromkeys(name for row in batch for name in row):
+            if name not in survey.columns:
                 types = TypeSurvey(spelled=survey.format == "csv")
                 types.nulls = survey.rows > 0
-                survey.columns[header] = ColumnSurvey(types, set() if is_id else None)
+                survey.columns[name] = ColumnSurvey(types, set() if is_id(name) else None)
         if len(survey.columns) > MOST_COLUMNS:
             raise RunStopped(f"{path} has more than {MOST_COLUMNS:,} columns")
-        for header, column in survey.columns.items():
-            column.take([row.get(header) for row in batch])
+        for name, column in survey.columns.items():
+            column.take([row.get(name) for row in batch])
         survey.rows += len(batch)
     if not survey.columns:
         raise RunStopped(f"{path} has no rows" + "".join(f". {note}" for note in survey.notes))
+    if survey.format == "parquet":
+        for name, precision in parquet_precisions(path).items():
+            if name in survey.columns:
+                survey.columns[name].types.precision = min(precision, MOST_DIGITS)
     return survey
+
+
+def is_id(header: str) -> bool:
+    return snake_case(header, "column").rpartition("_")[2] in ("id", "key", "uuid")
 
 
 def _is_table(path: Path, encoding: str) -> bool:
@@ -78,26 +109,36 @@ def _is_table(path: Path, encoding: str) -> bool:
     return len(tabs) == 1 and 0 not in tabs
 
 
-def _rows(path: Path, encoding: str, survey: Survey) -> Iterator[dict[str, Any]]:
-    if survey.format == "text":
-        return ({"text": line} for line in lines(path, encoding))
-    return _csv_rows(path, encoding, survey) if survey.format == "csv" else records(path, encoding)
-
-
-def _csv_rows(path: Path, encoding: str, survey: Survey) -> Iterator[dict[str, Any]]:
+def _csv_rows(
+    path: Path, shape: CsvShape, quoted: bool | None, survey: Survey
+) -> Iterator[dict[str, Any]]:
     """The pipeline's own reader, asked for every column as text."""
-    counts = Counter(csv_header(path, encoding))
+    counts = Counter(shape.names)
     headers = [header for header, count in counts.items() if count == 1 and header.strip()]
     if repeated := [header for header, count in counts.items() if count > 1 and header.strip()]:
         survey.notes.append(f"Left out, as the header repeats them: {', '.join(repeated)}.")
-    reader = CsvSource(str(path), {header: header for header in headers}, encoding=encoding)
+    if quoted is not None:
+        survey.options["quoted"] = quoted
+    stated = {header: header for header in headers}
+    if not shape.has_header:
+        survey.notes.append("The file has no header, so its columns are numbered.")
+        survey.options["header"] = False
+        if shape.delimiter == NO_DELIMITER:
+            stated = {}
+        else:
+            survey.options["delimiter"] = shape.delimiter
+    reader = CsvSource(str(path), stated, **survey.options)
     columns = [Column(header, "string", nullable=True) for header in headers]
     broken = []
-    with path.open("rb") as stream:
-        for values, _, reject in reader.read(Split(str(path)), stream, columns):
-            if reject:
-                broken.append(reject.detail)
-            else:
-                yield values
+    try:
+        with path.open("rb") as stream:
+            for row in reader.read(Split(str(path)), stream, columns):
+                if row.reject:
+                    broken.append(row.reject.detail)
+                else:
+                    yield row.values
+    except RunStopped as stop:
+        flags = "give --no-quoted if quotes are plain text, or --quoted if they enclose fields"
+        raise RunStopped(str(stop).replace(STATE_QUOTED, flags)) from None
     if broken:
         survey.notes.append(f"A run will reject {len(broken):,} row(s). The first is {broken[0]}.")

@@ -1,13 +1,14 @@
 """Find the narrowest type that holds every value of a column and changes none."""
 
 import re
-from collections.abc import Collection, Iterable
-from datetime import date, datetime
+from collections.abc import Collection
+from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
-from rowpact.runtime.core.columns import Column
-from rowpact.runtime.core.contract import Violation, conform
+from rowpact.runtime.core.columns import MOST_DIGITS, Column
+from rowpact.runtime.core.contract import Digits, Violation, conform
 from rowpact.runtime.core.spellings import NULL_WORDS, Spelling
 from rowpact.workbench.yaml_text import short_form
 
@@ -31,7 +32,10 @@ THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}(\.[0-9]{3})?")
 NATIVE = {
     int: "integer",
     float: "number",
-    Decimal: "number",
+    Digits: "number",
+    Decimal: "decimal",
+    UUID: "string",
+    time: "string",
     bool: "boolean",
     date: "date",
     datetime: "timestamp",
@@ -53,6 +57,8 @@ class TypeSurvey:
         self.doubts = list(DOUBTS)
         self.nulls = self.null_words = self.has_text = False
         self.all_thousands = True
+        self.fits_float = True
+        self.precision, self.whole_digits, self.scale = MOST_DIGITS, 0, 0
         self.count = 0
         self.items: TypeSurvey | None = None
         self.fields: dict[str, TypeSurvey] = {}
@@ -61,6 +67,8 @@ class TypeSurvey:
         self.count += len(values)
         present = [value for value in values if value is not None and value == value]
         self.nulls |= len(present) < len(values)
+        present = [value for value in present if not isinstance(value, Violation)]
+        self._take_numbers([value for value in present if type(value) in (int, Decimal, Digits)])
         self.native |= {NATIVE.get(kind) for kind in set(map(type, present))}
         if self.fitting or self.doubts:
             self._take_texts({value.strip() for value in present if isinstance(value, str)})
@@ -73,6 +81,15 @@ class TypeSurvey:
             self.items.take([item for each in present if isinstance(each, list) for item in each])
         if "object" in self.native:
             self._take_objects([value for value in present if isinstance(value, dict)])
+
+    def _take_numbers(self, numbers: list[int | Decimal]) -> None:
+        for number in numbers:
+            if type(number) is int and abs(number) < 10**15:
+                continue  # Every type that is drafted has room for it.
+            exact = Decimal(number)
+            self.whole_digits = max(self.whole_digits, exact.adjusted() + 1)
+            self.scale = max(self.scale, -int(exact.as_tuple().exponent))
+            self.fits_float = self.fits_float and _is_read_as("number", number)
 
     def _take_texts(self, texts: set[str]) -> None:
         real = [text for text in texts if text.lower() not in NULL_WORDS]
@@ -97,9 +114,16 @@ class TypeSurvey:
         unclear = self.has_text and self._type() == "string" and self.native == {"string"}
         return next(iter(self.doubts), None) if unclear else None
 
+    @property
+    def holds_text(self) -> bool:
+        parts = [self.items] if self.items else self.fields.values()
+        return self._type() == "string" or any(part.holds_text for part in parts)
+
     def column(self) -> dict[str, Any] | None:
         """The column as a spec declares it, or None if no one type holds its values."""
         declared: dict[str, Any] = {"type": (kind := self._type())}
+        if kind == "decimal":
+            declared |= {"precision": self.precision, "scale": self.scale}
         if kind == "array":
             if not (items := self.items and self.items.column()):
                 return None
@@ -119,19 +143,29 @@ class TypeSurvey:
             # 1.250 in every row may as well be thousands.
             fitting = [kind for kind in self.fitting if kind != "number" or not self.all_thousands]
             return next(iter(fitting), "string")
-        if self.native == {"integer", "number"}:
-            return "number"
+        fits_decimal = self.whole_digits + self.scale <= MOST_DIGITS
+        if self.native == {"decimal"}:
+            return "decimal" if fits_decimal else "string"
+        if self.native in ({"number"}, {"integer", "number"}):
+            if self.fits_float:
+                return "number"
+            return "decimal" if fits_decimal and self.scale <= MOST_DIGITS - 15 else None
         if self.native in (set(), {"integer", "string"}):
             return "string"
         return next(iter(self.native)) if len(self.native) == 1 else None
 
 
-def _all_are(kind: Any, texts: Iterable[str]) -> bool:
+def _all_are(kind: Any, texts: Collection[str]) -> bool:
     if not all(map(SPELLINGS[kind].fullmatch, texts)):
         return False
+    if kind == "number":  # A float holds any 15 digits.
+        return all(_is_read_as(kind, text) for text in texts if len(text) > 15)
+    return kind not in ("date", "timestamp") or all(_is_read_as(kind, text) for text in texts)
+
+
+def _is_read_as(kind: Any, value: Any) -> bool:
     try:
-        for text in texts if kind in ("date", "timestamp") else ():
-            conform(Column("", kind), text, Spelling().read)
+        conform(Column("", kind), value, Spelling().read)
     except Violation:
         return False
     return True

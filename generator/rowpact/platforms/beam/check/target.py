@@ -41,6 +41,12 @@ def _check_source(job: Job[BeamTarget]) -> Iterator[Problem]:
         for name in source.columns:
             if name not in columns:
                 yield unknown_column(name, columns, job.key_path("source", "columns", name), True)
+        for name in source.may_lack:
+            path = job.key_path("source", "may_lack")
+            if name not in columns:
+                yield unknown_column(name, columns, path)
+            elif not columns[name].nullable:
+                yield Problem(path, f"the source may lack `{name}` only if it is `nullable`")
         seen: dict[str, str] = {}
         for name in (name for name in columns if name not in source.columns):
             if (other := seen.setdefault(fold_name(name), name)) != name:

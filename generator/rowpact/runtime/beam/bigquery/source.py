@@ -24,13 +24,17 @@ class TableSource(FileSource):
 
     def fields_for(self, columns: Sequence[Column]) -> dict[str, str]:
         names = [field.name for field in client_for(self.path).get_table(self.path).schema]
-        found = self._find_columns(self.path, names, columns)
-        if missing := [column.name for column in columns if column.name not in found]:
-            raise self._missing(self.path, missing, names)
+        found = self.find_columns(self.path, names, columns)
+        if missing := [
+            column
+            for column in columns
+            if column.name not in found and column.name not in self.may_lack
+        ]:
+            raise self.no_column(self.path, missing, names, columns)
         return {name: names[position] for name, position in found.items()}
 
     def row(self, record: Values, fields: dict[str, str], columns: Sequence[Column]) -> Row:
-        found = {c.name: unwrapped(c, record[fields[c.name]]) for c in columns}
+        found = {c.name: unwrapped(c, record[fields[c.name]]) for c in columns if c.name in fields}
         # A table has no order, so a hash stands in for the row's number.
         telling = [found[column.name] for column in columns if column.key] or [*found.values()]
         place = Place(self.path, 0, "row with hash", int(digest(ascii(telling))[:15], 16))
