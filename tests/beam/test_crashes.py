@@ -10,13 +10,13 @@ from random import Random
 import pytest
 
 from rowpact.runtime.beam import folder
-from rowpact.runtime.beam.recorder import FLUSH_SECONDS
+from rowpact.runtime.beam.handler import FLUSH_SECONDS
 from rowpact.runtime.core.engine import RunStopped
-from rowpact.runtime.core.ledger import decode_entries
 from rowpact.runtime.io.jsonl_format import Jsonl
 from tests.beam.test_promises import shouted
 from tests.support.project import numbered
 
+OLD_RUN, NEW_RUN = "20270101T000000Z-aaaaaa", "20270102T000000Z-bbbbbb"
 # Kills the process just before its n-th change to a published folder.
 KILL_WHILE_PUBLISHING = """
 import os, sys
@@ -35,8 +35,7 @@ sys.addaudithook(hook)
 
 
 def recorded(project):
-    lines = (line for file in project.stored("out/x_ledger").values() for line in file.splitlines())
-    return {entry[2].lower() for entry in decode_entries(lines)}
+    return {entry.text.lower() for entry in project.entries}
 
 
 def test_kill_9_while_asking_repeats_only_the_last_seconds(project, server):
@@ -123,17 +122,17 @@ def test_a_full_disk_loses_no_recorded_answer(project, server):
 
 def test_a_failed_move_puts_the_old_output_back(project):
     destination = folder.Folder(str(project.root / "out/x"), Jsonl())
-    destination.publish([], [], "old")
+    destination.publish([], [], OLD_RUN)
     good = project.stored()
-    staged = destination._stage_part([((1,), {"a": 1})], [], "new")
+    staged = destination._stage_part([((1,), {"a": 1})], [], NEW_RUN)
     with pytest.raises(RunStopped, match="cannot move"):
-        destination.publish([staged, ((2,), "_staging/gone")], [], "new")
+        destination.publish([staged, ((2,), "_staging/gone")], [], NEW_RUN)
     assert project.stored() == good
 
 
 def test_a_runner_may_publish_twice(project):
     destination = folder.Folder(str(project.root / "out/x"), Jsonl())
-    staged = destination._stage_part([((1,), {"a": 1})], [], "new")
+    staged = destination._stage_part([((1,), {"a": 1})], [], NEW_RUN)
     for _ in range(2):
-        destination.publish([staged], [], "new")
+        destination.publish([staged], [], NEW_RUN)
         assert project.output == [{"a": 1}]

@@ -88,7 +88,7 @@ def test_only_what_is_new_is_asked(project, server):
     del project.target["model"]["api_key_env"]
     project.step["prompt"] = "{{ text }}!"
     assert asked("--prune") == ["a!", "again A!", "again B!", "b!"]
-    assert sum(content.count(b"\n") for content in project.stored("out/x_ledger").values()) == 5
+    assert len(project.entries) == 5
     project.target["models"] = {"aside": project.target["model"] | {"revision": "2"}}
     assert asked() == ["aside 0"]
 

@@ -21,7 +21,8 @@ def test_python(tmp_path, table):
     (step,) = job.steps
     found = []
     for row in table.rows:
-        values, _, reject = checked_row(job.input, row, Place("cases", 0, "row", 1), Spelling())
+        checked = checked_row(job.input, row, Place("cases", 0, "row", 1), Spelling())
+        values, reject = checked.values, checked.reject
         if reject:
             found.append((None, None, "input", None))
             continue

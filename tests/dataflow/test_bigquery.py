@@ -34,7 +34,7 @@ def test_a_batch_keeps_its_promises_in_tables(project, cloud, bigquery, server):
     assert sorted(bigquery.rows("x"), key=lambda row: row["id"]) == expected
     (reject,) = bigquery.rows("x_rejects")
     assert (json.loads(reject["row"]), reject["reason"]) == ({"id": 100, "text": None}, "input")
-    assert len(bigquery.rows("x_ledger")) == 20
+    assert sum(row["step"] == "ask" for row in bigquery.rows("x_ledger")) == 20
     assert not cloud.storage.files("temp/_bigquery")
     for load in cloud.front.bigquery_jobs("load"):
         assert load["writeDisposition"] == "WRITE_TRUNCATE"
@@ -44,7 +44,8 @@ def test_a_batch_keeps_its_promises_in_tables(project, cloud, bigquery, server):
     server.forget()
     bigquery.sql("UPDATE shop.reviews SET shop = IF(ID = 1, 'a', 'b') WHERE ID < 2")
     old = "'s', 'k', 1, 'old', 'ok', 'lot', 'receipt', TIMESTAMP '2020-01-01'"
-    bigquery.sql(f"INSERT INTO shop.x_ledger VALUES ({old})")
+    named = "shelf, key, answered_at, text, status, lot, receipt, written_at"
+    bigquery.sql(f"INSERT INTO shop.x_ledger ({named}) VALUES ({old})")
     project.run("--runner=FnApiRunner", "--prune", **run)
     assert list(server.asked) == ["row 1"]
     assert ids(bigquery.rows("x")) == [1, *range(2, 40, 2)]

@@ -15,7 +15,7 @@ from google.api_core.exceptions import (
 from rowpact.runtime.beam.dataflow_jobs import CANCELLED, DRAINING
 from rowpact.runtime.beam.storage import explained
 from rowpact.runtime.beam.streaming import watch
-from rowpact.runtime.beam.streaming.crashes import counting_crashes
+from rowpact.runtime.beam.streaming.watch import counting_crashes
 from rowpact.runtime.core.engine import RunStopped, Unavailable
 from tests.dataflow.emulators import free_port
 from tests.dataflow.targets import (

@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -17,13 +18,16 @@ from rowpact.runtime.beam import oversize
 from rowpact.runtime.beam.bigquery import inserts
 from rowpact.runtime.beam.bigquery.schema import table_row
 from rowpact.runtime.beam.engines import engine_for
-from rowpact.runtime.beam.streaming import gather
-from rowpact.runtime.beam.streaming.culprits import answer_rest
+from rowpact.runtime.beam.streaming import ask, gather
+from rowpact.runtime.beam.streaming.watch import Watch
 from rowpact.runtime.cloud import gpus, secrets
 from rowpact.runtime.cloud.gated_model import GatedKerasModel
 from rowpact.runtime.cloud.openai_model import SecretOpenAIModel
+from rowpact.runtime.core.columns import Column
 from rowpact.runtime.core.engine import Answer, Request, RunStopped, Task, Unavailable
+from rowpact.runtime.core.executor import Call, Executor
 from rowpact.runtime.core.rows import REJECT_COLUMNS
+from rowpact.runtime.core.steps import Step
 from tests.dataflow.targets import whole_rejects
 
 TASK = Task("text", {"type": "string"})
@@ -41,26 +45,26 @@ class Engine:
             yield key, Answer(prompt.upper())
 
 
-def requests(*prompts):
-    return [Request(prompt, prompt) for prompt in prompts]
+def calls(*prompts):
+    return [Call(prompt, prompt, "", [], False) for prompt in prompts]
 
 
-def answer_all(engine, asked):
-    answer_rest(TASK, engine, asked, answers := {})
-    return answers
+def handler(watch=None):
+    step = Step(name="s", prompt=(), format="text", output=(Column("reply", "string"),))
+    return ask._Handler(Executor(step, ""), None, watch or Watch(None), 0, None)
 
 
 def gatherer(engine, latency):
-    return gather.Gatherer(lambda: nullcontext(engine), answer_all, latency)
+    return gather.Gatherer(lambda: nullcontext(engine), partial(handler()._ask, None), latency)
 
 
 def test_bundles_of_many_threads_make_one_batch_and_a_full_one_does_not_wait():
     engine = Engine()
     shared = gatherer(engine, latency=3600)
-    bundles = [requests(*(f"{n}-{m}" for m in range(gather.FULL // 32))) for n in range(32)]
+    bundles = [calls(*(f"{n}-{m}" for m in range(gather.FULL // 32))) for n in range(32)]
     with ThreadPoolExecutor(32) as threads:
-        for bundle, answers in zip(bundles, threads.map(shared.answer, bundles), strict=True):
-            assert all(answers[key].text == prompt.upper() for key, prompt in bundle)
+        for bundle, replies in zip(bundles, threads.map(shared.replies_to, bundles), strict=True):
+            assert [reply.entry.text for reply in replies] == [c.prompt.upper() for c in bundle]
     assert [len(batch) for batch in engine.batches] == [gather.FULL]
 
 
@@ -70,32 +74,35 @@ def test_a_broken_set_up_fails_every_bundle_of_the_batch():
 
     shared = gatherer(Engine(refuse), latency=0.05)
     with ThreadPoolExecutor(4) as threads:
-        calls = [threads.submit(shared.answer, requests(str(n))) for n in range(4)]
-    assert all(isinstance(call.exception(), RunStopped) for call in calls)
+        results = [threads.submit(shared.replies_to, calls(str(n))) for n in range(4)]
+    assert all(isinstance(result.exception(), RunStopped) for result in results)
 
 
-def test_a_request_that_crashes_the_engine_costs_one_row():
-    engine = Engine(lambda prompt: 1 / (prompt != "poison"))
-    answers = answer_all(engine, requests(*"abc", "poison", *"defg"))
-    assert answers.pop("poison").status == "model_error"
-    assert answers == {letter: Answer(letter.upper()) for letter in "abcdefg"}
+def test_an_outage_keeps_the_answers_so_far(monkeypatch):
+    monkeypatch.setattr("rowpact.runtime.beam.streaming.watch.FIRST_PAUSE_SECONDS", 0)
 
-
-def test_an_engine_that_crashes_on_everything_rejects_nothing():
-    with pytest.raises(ZeroDivisionError):
-        answer_all(Engine(lambda prompt: 1 / 0), requests(*"ab"))
-
-
-def test_an_outage_keeps_the_answers_so_far():
     def go_down(prompt):
         if prompt == "b" and len(engine.batches) == 1:
             raise Unavailable("down")
 
-    engine, answers = Engine(go_down), {}
-    with pytest.raises(Unavailable):
-        answer_rest(TASK, engine, requests(*"ab"), answers)
-    answer_rest(TASK, engine, requests(*"ab"), answers)
-    assert len(answers) == 2 and engine.batches == [["a", "b"], ["b"]]
+    engine = Engine(go_down)
+    replies = gatherer(engine, latency=0).replies_to(calls(*"ab"))
+    assert len(replies) == 2 and engine.batches == [["a", "b"], ["b"]]
+
+
+def test_a_stream_keeps_to_its_calls_a_day(monkeypatch):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
+    monkeypatch.setattr(ask, "time", clock)
+    allowance, day = ask.Allowance("s", 2400), 24 * 3600
+    allowance.spend(100)
+    assert clock.now == 0
+    # A quiet week saves nothing up.
+    clock.now, made = 7 * day, 0
+    while clock.now < 8 * day:
+        allowance.spend(10)
+        made += 10
+    assert made == 2400 + 100
 
 
 def test_each_gpu_holds_one_copy_and_all_work_at_once(monkeypatch):
@@ -134,7 +141,7 @@ def vault(monkeypatch):
 
 def test_an_api_key_comes_from_secret_manager(vault, server):
     model = SecretOpenAIModel(base_url=server.url, name="m", api_key_secret=SECRET)
-    assert dict(model.load().answer(TASK, requests("a")))["a"].text == "A"
+    assert dict(model.load().answer(TASK, [Request("a", "a")]))["a"].text == "A"
     assert server.keys == {"Bearer made-up-key"}
     assert "made-up-key" not in repr(vars(model))
     with pytest.raises(RunStopped, match="secretAccessor"):

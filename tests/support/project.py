@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 from rowpact.cli.main import main
 from rowpact.platforms.beam.smoke.run import read_jsonl
+from rowpact.runtime.io.ledger_files import decode_entries
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -93,6 +94,16 @@ class Project:
     def rejects(self):
         return read_jsonl(self.root / "out/x_rejects")
 
+    @property
+    def entries(self):
+        """The replies in the ledger."""
+        files = (self.root / "out/x_ledger").glob("?" * 32 + "/**/answers-*.jsonl")
+        return [e for file in files for e in decode_entries(file.read_bytes().splitlines())]
+
     def stored(self, folder="out"):
         """Every file's content, by path."""
-        return {p: p.read_bytes() for p in (self.root / folder).rglob("*") if p.is_file()}
+        return {
+            p: p.read_bytes()
+            for p in (self.root / folder).rglob("*")
+            if p.is_file() and p.name != ".lock"
+        }

@@ -7,7 +7,7 @@ import click
 
 # A module that each extra brings.
 EXTRAS = {
-    "beam": ("apache_beam",),
+    "beam": ("apache_beam", "filelock"),
     "keras": ("keras_hub", "jax", "llguidance", "numba"),
     "spark": ("pyspark", "pysail"),
     "databricks": ("databricks.sdk",),

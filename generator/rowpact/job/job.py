@@ -32,6 +32,11 @@ class Job(Generic[T]):
         return self.spec.name
 
     @property
+    def owner(self) -> str:
+        """What marks the folders and tables that this job writes."""
+        return f"{self.name}.{self.target_name}"
+
+    @property
     def folder(self) -> Path:
         return self.root / "generated" / self.name / self.target_name
 

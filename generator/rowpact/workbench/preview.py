@@ -10,7 +10,7 @@ from rowpact.console.terminal import plain, shorten, show, table
 from rowpact.job.job import Job
 from rowpact.platforms.registry import capabilities_of
 from rowpact.runtime.core.prompts import Slot, render, text_form
-from rowpact.runtime.core.rows import Place, Row
+from rowpact.runtime.core.rows import Row
 from rowpact.runtime.core.steps import Reject, Step, withheld_columns
 from rowpact.workbench.trial.ask import Trial
 
@@ -49,13 +49,14 @@ def _exchanges(
     job: Job, step: Step, rows: Sequence[Row], trial: Trial | None
 ) -> Iterator[dict[str, Any]]:
     hidden = withheld_columns(job.input, job.steps)
-    for index, (values, place, reject) in enumerate(rows):
+    for index, row in enumerate(rows):
+        values = row.values
         if trial and index not in trial.answers[step.name]:
             continue
-        if not trial and (reject or not _may_apply(step, values)):
+        if not trial and (row.reject or not _may_apply(step, values)):
             continue
         prompt = tuple(_masked(part, hidden, values) for part in step.prompt)
-        exchange: dict[str, Any] = {"place": str(Place(*place)), "prompt": render(prompt, values)}
+        exchange: dict[str, Any] = {"place": str(row.place), "prompt": render(prompt, values)}
         if trial:
             answer = trial.answers[step.name][index]
             verdict = step.judge(answer)

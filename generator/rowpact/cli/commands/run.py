@@ -1,10 +1,14 @@
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from rowpact.cli.options import echo_json, json_option, target_option, verbose_option
 from rowpact.console.errors import WrongCall
+
+if TYPE_CHECKING:
+    from rowpact.platforms.base import Launch
+    from rowpact.runtime.core.summary import Summary
 
 
 @click.command("run")
@@ -36,11 +40,30 @@ def command(
     """
     from dataclasses import asdict
 
+    from rowpact.runtime.core.summary import RunFailed, Summary
+
+    try:
+        result = _run(arguments, target, verbose, options)
+    except Exception as error:
+        if as_json:
+            figures = error.figures if isinstance(error, RunFailed) else {}
+            echo_json({"status": "failed", "cause": str(error), **figures})
+        raise
+    if as_json and isinstance(result, Summary):
+        echo_json({"status": "succeeded", **result.figures()})
+    elif as_json:
+        echo_json({"status": "launched", **asdict(result)} if result else {})
+    elif result:
+        click.echo(result, err=isinstance(result, Summary))  # The output itself may be on stdout.
+
+
+def _run(
+    arguments: tuple[str, ...], target: str | None, verbose: bool, options: dict[str, Any]
+) -> "Summary | Launch | None":
     from rowpact.cli.generated import generate
     from rowpact.cli.project import load_job
     from rowpact.platforms.base import RunOptions
     from rowpact.platforms.registry import capabilities_of, platform_of
-    from rowpact.runtime.core.summary import Summary
 
     spec = Path(arguments[0]) if arguments and not arguments[0].startswith("-") else None
     flags = arguments[1:] if spec else arguments
@@ -52,10 +75,4 @@ def command(
     if flags and ("beam_flags" not in honoured or not flags[0].startswith("--")):
         raise WrongCall(f"unexpected argument `{flags[0]}`")
     generate(jobs)
-    result = platform_of(job).run(job, RunOptions(verbose=verbose, beam_flags=flags, **options))
-    if as_json and isinstance(result, Summary):
-        echo_json({"rows_in": result.rows_in, **asdict(result)})
-    elif as_json:
-        echo_json(asdict(result) if result else {})
-    elif result:
-        click.echo(result, err=isinstance(result, Summary))  # The output itself may be on stdout.
+    return platform_of(job).run(job, RunOptions(verbose=verbose, beam_flags=flags, **options))

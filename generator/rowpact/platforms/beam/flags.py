@@ -63,8 +63,9 @@ def dataflow_flags(job: Job[BeamTarget], dataflow: Dataflow, image: str) -> list
 
 def _experiments(job: Job[BeamTarget]) -> Iterator[str]:
     yield "use_runner_v2"
-    if weighted_models(job):
-        # By default a worker starts a process for each vCPU, and each would load the model.
+    if weighted_models(job) or job.target.streams:
+        # By default a worker starts a process for each vCPU. Each would load the model, and spend
+        # the worker's share of a stream's calls.
         yield "no_use_multiple_sdk_containers"
     yield "disable_logging_submission_environment"
 
@@ -79,7 +80,7 @@ def _service_options(job: Job[BeamTarget], dataflow: Dataflow) -> Iterator[str]:
 def _threads(job: Job[BeamTarget], dataflow: Dataflow) -> int | None:
     if "number_of_worker_harness_threads" in dataflow.options or not job.target.streams:
         return None
-    return STREAM_THREADS if weighted_models(job) else None
+    return STREAM_THREADS
 
 
 def _accelerator(gpu: Gpu, used: set[str]) -> str:

@@ -1,6 +1,8 @@
 """Where a Beam target keeps its output, rejects and ledger."""
 
 import re
+from dataclasses import replace
+from posixpath import normpath
 from typing import Literal, NamedTuple
 
 from rowpact.job.job import Job
@@ -24,8 +26,8 @@ def places(job: Job[BeamTarget]) -> Places:
             sink: str | None = name
         case _:
             sink = None
-    stem = sink or f"out/{job.name}_{job.target_name}"
-    return Places(sink, target.rejects or f"{stem}_rejects", target.ledger or f"{stem}_ledger")
+    base = sink or f"out/{job.name}_{job.target_name}"
+    return Places(sink, target.rejects or f"{base}_rejects", target.ledger or f"{base}_ledger")
 
 
 def kinds(job: Job[BeamTarget]) -> dict[str, Kind]:
@@ -37,6 +39,30 @@ def kinds(job: Job[BeamTarget]) -> dict[str, Kind]:
     stated = {"rejects": target.rejects} | ({} if target.streams else {"ledger": target.ledger})
     own = {} if sink.type == "stdout" else {"sink": beside}
     return own | {key: _kind(name) if name else beside for key, name in stated.items()}
+
+
+def siblings(job: Job[BeamTarget]) -> list[Job[BeamTarget]]:
+    """The spec's other Beam targets."""
+    return [
+        replace(job, target_name=name, target=target)
+        for name, target in job.spec.targets.items()
+        if name != job.target_name and isinstance(target, BeamTarget)
+    ]
+
+
+def ledger_sharers(job: Job[BeamTarget]) -> tuple[str, ...]:
+    """The other targets that record their answers in this one's ledger, as its mark names them.
+
+    One that has the same sink too is left out: it is a variant for `eval`, and can never run.
+    """
+    own = places(job)
+    return tuple(
+        other.owner
+        for other in siblings(job)
+        if not other.target.streams
+        and normpath(places(other).ledger) == normpath(own.ledger)
+        and (own.sink is None or places(other).sink != own.sink)
+    )
 
 
 def _kind(name: str) -> Kind:

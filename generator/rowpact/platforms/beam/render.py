@@ -63,6 +63,8 @@ def requirements(job: Job[BeamTarget]) -> list[str]:
     used, dataflow = engines(job), job.target.dataflow
     extra = "[gcp]" if uses_google_cloud(job) or "vllm" in used else ""
     lines = [f"apache-beam{extra}=={versions.BEAM}"]
+    if not job.target.streams:
+        lines.append(versions.FILELOCK)
     if "keras" in used:
         lines += versions.KERAS
         if dataflow and dataflow.gpu:

@@ -1,6 +1,7 @@
 """The versions that generated pipelines pin. The launcher and the workers must agree on them."""
 
 BEAM = "2.79.0"
+FILELOCK = "filelock==4.7.0"
 PYTHON = "3.11"
 JAX = "0.10.2"
 HUB = "huggingface-hub==2.9.0"

@@ -33,10 +33,10 @@ def wire(job: Job[BeamTarget]) -> Wiring:
     for name, model in step_models(job).items():
         constant = f"{name.upper()}_MODEL" if name in job.target.models else "MODEL"
         wiring.constants[constant] = worker_model_call(job, model)
-        questions[f"Step {name}"] = (steps[name], Name(constant))
-    whole = {"name": f"{job.name}.{job.target_name}", "input": INPUT, "steps": (*steps.values(),)}
+        questions[name] = (steps[name], Name(constant))
+    whole = {"name": job.owner, "input": INPUT, "steps": (*steps.values(),)}
     if isinstance(job.target.source, PubSubSource):
-        _wire_stream(wiring, questions, whole | destinations(job), job.target.source.latency)
+        _wire_stream(wiring, questions, whole | destinations(job), job, job.target.source.latency)
     else:
         _wire_batch(wiring, questions, whole | destinations(job), job)
     return wiring
@@ -74,13 +74,20 @@ def _source(job: Job[BeamTarget]) -> tuple[Any, Call]:
 
 
 def _wire_stream(
-    wiring: Wiring, questions: dict[str, Any], whole: dict[str, Any], latency: float
+    wiring: Wiring,
+    questions: dict[str, Any],
+    whole: dict[str, Any],
+    job: Job[BeamTarget],
+    latency: float,
 ) -> None:
     wiring.constants |= {"LATENCY": latency}
     wiring.constants["STREAM"] = Call("beam.streaming.stream", "Stream", keywords=whole)
-    for label, question in questions.items():
-        arguments = (*question, STREAM, Name("LATENCY"))
-        wiring.transforms[label] = Call("beam.streaming.ask", "AskStream", arguments)
+    for name, question in questions.items():
+        arguments, cap = (*question, STREAM, Name("LATENCY")), {}
+        if job.target.dataflow and isinstance(step_models(job)[name], OpenAIEngine):
+            share = job.target.max_calls_per_day / job.target.dataflow.most_workers
+            cap["calls_per_worker_day"] = share
+        wiring.transforms[f"Step {name}"] = Call("beam.streaming.ask", "AskStream", arguments, cap)
     wiring.transforms["Deliver"] = Call("beam.streaming.deliver", "Deliver", (STREAM,))
 
 
@@ -89,15 +96,18 @@ def _wire_batch(
 ) -> None:
     target, quality = job.target, job.spec.quality
     limits = {"max_calls": target.max_calls, "max_reject_rate": quality.max_reject_rate}
-    limits |= {"allow_empty": True} if quality.allow_empty else {}
+    limits["max_shrink"] = quality.max_shrink
+    if quality.allow_empty:
+        limits["allow_empty"] = True
+    if target.limit:
+        limits["limit"] = target.limit
     wiring.constants["BATCH"] = Call("beam.batch", "Batch", keywords=whole | limits)
     wiring.run = Call("beam.batch", "Run", (Name("BATCH"), Name("flags")))
-    if target.limit:
-        wiring.transforms["Limit"] = Call("beam.limit", "Limit", (target.limit,))
+    wiring.transforms["Begin"] = Call("beam.begin", "Begin", (RUN,))
     if needs_identity(job.input, job.steps):
         wiring.transforms["Identify rows"] = Call("beam.identify", "Identify", (INPUT,))
-    for label, question in questions.items():
-        wiring.transforms[label] = Call("beam.ask", "Ask", (*question, RUN))
+    for name, question in questions.items():
+        wiring.transforms[f"Step {name}"] = Call("beam.ask", "Ask", (*question, RUN))
     if target.sink.type == "bigquery":
         wiring.transforms["Fit the table"] = Call(
             "beam.bigquery.table", "FitTable", (Name("BATCH"),)

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from .engine import Task
 from .steps import Step
 
 # How a message names each part.
@@ -28,12 +29,12 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of(cls, step: Step, model_identity: str) -> "Fingerprint":
-        template = [part if isinstance(part, str) else _stated(part) for part in step.prompt]
+        template = [part if isinstance(part, str) else stated(part) for part in step.prompt]
         return cls(
             prompt=part_hash([step.system, template]),
             examples=part_hash(step.examples),
             form=part_hash([step.format, step.task.schema]),
-            parameters=part_hash(answer_parameters(step)),
+            parameters=part_hash(answer_parameters(step.task)),
             model=part_hash(model_identity),
         )
 
@@ -48,9 +49,9 @@ class Fingerprint(NamedTuple):
         return [name for name in self._fields if getattr(self, name) != getattr(before, name)]
 
 
-def answer_parameters(step: Step) -> dict[str, Any]:
+def answer_parameters(task: Task) -> dict[str, Any]:
     """The parameters that can change a complete answer."""
-    parameters = _stated(step.parameters)
+    parameters = stated(task.parameters)
     del parameters["max_tokens"]
     return parameters
 
@@ -59,6 +60,6 @@ def part_hash(value: Any) -> str:
     return sha256(json.dumps(value).encode()).hexdigest()[:8]
 
 
-def _stated(settings: Any) -> dict[str, Any]:
+def stated(settings: Any) -> dict[str, Any]:
     """Fields that are not set are left out, so that adding one changes no stored hash."""
     return {name: value for name, value in asdict(settings).items() if value not in (None, ())}

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import dropwhile
 
 from rowpact.job.job import Job
+from rowpact.runtime.core.gate import shrinkage
 from rowpact.runtime.core.steps import Step
 from rowpact.spec.templates import slots
 from rowpact.workbench.planning.calls import StepPlan
-from rowpact.workbench.trial.recorded import has_ledger
+from rowpact.workbench.trial.recorded import has_ledger, last_run
 
 LONG_TAIL_CHARACTERS = 200
 
@@ -19,6 +20,9 @@ def stoppers(job: Job, plans: Sequence[StepPlan], rows: int, rejected: int) -> I
     quality = job.spec.quality
     if not rows and not quality.allow_empty:
         yield "The source has no rows, and `allow_empty` is not set."
+    last = last_run(job)
+    if last and (problem := shrinkage(rows, last.source_rows, quality.max_shrink)):
+        yield f"{problem[0].upper()}{problem[1:]}."
     lost = rejected + sum(plan.rows_too_long or 0 for plan in plans if plan.exact)
     if rows and lost / rows > quality.max_reject_rate:
         yield (
@@ -30,6 +34,8 @@ def stoppers(job: Job, plans: Sequence[StepPlan], rows: int, rejected: int) -> I
 
 def advice(job: Job, plans: Sequence[StepPlan]) -> Iterator[str]:
     for step, plan in zip(job.steps, plans, strict=True):
+        if plan.cause:
+            yield f"Step {plan.name} makes new calls: {plan.cause}."
         yield from _late_fixed_text(step)
         if has_ledger(job) and not _is_sure(plan) and _is_over(job, plan):
             yield _over_limit(job, plan)

@@ -4,27 +4,31 @@ from collections.abc import Iterable, Iterator
 from contextlib import chdir
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from typing import NamedTuple
 
 from rowpact.job.job import Job
-from rowpact.runtime.core.columns import Values
+from rowpact.platforms.registry import capabilities_of
 from rowpact.runtime.core.engine import Model
-from rowpact.runtime.core.identity import request_for
-from rowpact.runtime.core.ledger import recorded_verdict
-from rowpact.runtime.core.rows import Row
-from rowpact.runtime.core.steps import Reject, Step
+from rowpact.runtime.core.executor import Executor, Known, Settled, Waiting, by_key
+from rowpact.runtime.core.gate import cause_of_calls
+from rowpact.runtime.core.ledger import Entry
+from rowpact.runtime.core.prompts import render
+from rowpact.runtime.core.rows import Row, answered
+from rowpact.runtime.core.steps import Step
 from rowpact.runtime.engines.keras.model import KerasModel
+from rowpact.runtime.io.ledger_files import EVAL_ANSWERS
 from rowpact.spec.templates import slots
 from rowpact.workbench.planning.tokens import Count, Estimate
 from rowpact.workbench.trial.models import as_sent, own_models
-from rowpact.workbench.trial.recorded import has_ledger, recorded_answers
+from rowpact.workbench.trial.recorded import executor_for, has_ledger, known_answers, last_run
 
 ROWS_A_CHUNK = 20_000
 
-# A row's values so far, and for each column that awaits an answer, the key of that request.
-Pending = tuple[Values, dict[str, str]]
-Asking = tuple[str, str, Pending]  # A request's key and prompt, and its row.
+
+class Pending(NamedTuple):
+    row: Row
+    awaited: dict[str, str]  # For each column that awaits an answer, the key of that request.
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class StepPlan:
     distinct: int
     in_ledger: int | None  # None: the ledger is not on this machine.
     calls: int
+    doubtful: int  # The calls that replace answers which an earlier release may have spoiled.
+    cause: str  # What made the calls necessary, unless it is just new rows.
     tokens_in: int
     tokens_method: str
     tokens_out_at_most: int
@@ -65,7 +71,7 @@ class Planner:
             plan.rows += len(chunk)
             plan.rejected += len(rejects)
             plan.first_rejected = plan.first_rejected or next(iter(rejects), None)
-            pending: Iterable[Pending] = ((row.values, {}) for row in chunk if not row.reject)
+            pending: Iterable[Pending] = (Pending(row, {}) for row in chunk if not row.reject)
             with chdir(self.job.root):
                 for tally in tallies:
                     pending = tally.add(pending)
@@ -78,62 +84,86 @@ class _Tally:
     """The figures of one step so far."""
 
     def __init__(self, planner: Planner, step: Step, model: Model | None) -> None:
-        self.step, self.retry_rejects = step, planner.retry_rejects
-        self.recorded = recorded_answers(planner.job, step, model)
-        self.shares_calls = has_ledger(planner.job)
+        self.job, self.step = planner.job, step
+        self.shares_calls = has_ledger(self.job)
+        folder = capabilities_of(self.job).ledger_folder
+        self.sees_ledger = not self.shares_calls or bool(folder and (model or not folder.is_dir()))
+        # Finding a model's identity may take a network, so it waits until there are answers.
+        has_answers = bool(folder and (folder.is_dir() or (self.job.root / EVAL_ANSWERS).is_dir()))
+        self.executor = Executor(step, "")
+        self.recorded: dict[str, list[Entry]] = {}
+        self.kept: dict[str, list[Entry]] = {}
+        if model and has_answers:
+            self.executor = executor_for(self.job, step, model, planner.retry_rejects)
+            known = known_answers(self.job, self.executor.namespaces, None)
+            self.recorded, self.kept = by_key(known.recorded), by_key(known.kept_by_eval)
         self.tokenizer = model if isinstance(model, KerasModel) else planner.tokenizer
         self.tokens = Count(self.tokenizer, step.task) if self.tokenizer else Estimate(step.task)
-        self.seen: set[str] = set()
+        self.asked: set[str] = set()
+        self.settled: set[str] = set()
         self.too_long: set[str] = set()
         self.rows = self.calls = self.calls_too_long = self.rows_too_long = 0
         self.exact = True
 
     def add(self, rows: Iterable[Pending]) -> Iterator[Pending]:
         """Count the rows. Return those that may go on, which are made only if a step reads them."""
-        passed, asking = _route(self.step, rows)
-        prompts = {key: prompt for key, prompt, _ in asking}
-        verdicts = {
-            key: recorded_verdict(self.step, self.recorded[key], self.retry_rejects)
-            for key in prompts.keys() & (self.recorded or {}).keys()
-            if self.recorded
-        }
-        if self.shares_calls:
-            new = [key for key in prompts if key not in self.seen and verdicts.get(key) is None]
-        else:
-            new = [key for key, _, _ in asking]
-        too_long = self.tokens.add([prompts[key] for key in new]) if new else []
-        self.seen.update(prompts)
-        self.too_long.update(new[index] for index in too_long)
-        self.rows += len(asking)
-        self.calls += len(new)
+        passed, waiting, awaited = _route(self.executor, rows)
+        unasked = [each for each in waiting if each.key not in self.asked]
+        settled, calls = self.executor.look_up(unasked, self._known(unasked))
+        self.asked.update(calls)
+        self.settled.update(settled)
+        keys, prompts = list(calls), [call.prompt for call in calls.values()]
+        if not self.shares_calls:
+            keys = [each.key for each in waiting]
+            prompts = [render(self.step.prompt, each.row.values) for each in waiting]
+        too_long = self.tokens.add(prompts) if prompts else []
+        self.too_long.update(keys[index] for index in too_long)
+        self.rows += len(waiting)
+        self.calls += len(keys)
         self.calls_too_long += len(too_long)
         if self.too_long:
-            self.rows_too_long += sum(key in self.too_long for key, _, _ in asking)
-        self.exact = self.exact and not any(row[1] for _, _, row in asking)
-        return self._onward(passed, asking, verdicts)
+            self.rows_too_long += sum(each.key in self.too_long for each in waiting)
+        self.exact = self.exact and not any(awaited)
+        return chain(passed, self._onward(waiting, awaited, settled))
+
+    def _known(self, waiting: list[Waiting]) -> Known:
+        keys = {each.key for each in waiting} if self.recorded or self.kept else set()
+        return Known(
+            (entry for key in keys & self.recorded.keys() for entry in self.recorded[key]),
+            (entry for key in keys & self.kept.keys() for entry in self.kept[key]),
+        )
 
     def _onward(
-        self, passed: list[Pending], asking: list[Asking], verdicts: dict[str, Any]
+        self, waiting: list[Waiting], awaited: list[dict[str, str]], settled: dict[str, Settled]
     ) -> Iterator[Pending]:
         names = [column.name for column in self.step.output]
-        nulls, blanks = dict.fromkeys(names), dict.fromkeys(names, "")
-        yield from ((values | nulls, awaited) for values, awaited in passed)
-        for key, _, (values, awaited) in asking:
-            if (verdict := verdicts.get(key)) is None and key not in self.too_long:
-                yield values | blanks, awaited | dict.fromkeys(names, key)
-            elif verdict is not None and not isinstance(verdict, Reject):
-                yield values | verdict, awaited
+        blanks = dict.fromkeys(names, "")
+        for (key, row), columns in zip(waiting, awaited, strict=True):
+            if key in settled:
+                row = answered(row, settled[key].verdict)
+                if not row.reject:
+                    yield Pending(row, columns)
+            elif key not in self.too_long:
+                yield Pending(answered(row, blanks), columns | dict.fromkeys(names, key))
+
+    def _cause(self) -> str:
+        if not (self.calls and self.executor.model_identity):
+            return ""
+        ledger, counts = str(capabilities_of(self.job).ledger), self.executor.counts
+        fingerprint = self.executor.fingerprint
+        return cause_of_calls(self.step.name, fingerprint, last_run(self.job), ledger, counts)
 
     def plan(self) -> StepPlan:
         most = 0 if self.step.format == "vector" else self.step.parameters.max_tokens
-        answered = (len(self.seen) - self.calls) * self.shares_calls
         return StepPlan(
             name=self.step.name,
             exact=self.exact,
             rows=self.rows,
-            distinct=len(self.seen),
-            in_ledger=None if self.recorded is None else answered,
+            distinct=len(self.asked) + len(self.settled),
+            in_ledger=len(self.settled) if self.sees_ledger else None,
             calls=self.calls,
+            doubtful=self.executor.counts[f"doubtful.{self.step.name}"],
+            cause=self._cause(),
             tokens_in=self.tokens.total(),
             tokens_method=self.tokens.method if self.calls else "counted",
             tokens_out_at_most=most * (self.calls - self.calls_too_long),
@@ -142,22 +172,26 @@ class _Tally:
         )
 
 
-def _route(step: Step, rows: Iterable[Pending]) -> tuple[list[Pending], list[Asking]]:
-    """The rows that `when` skips for certain, and the request of each other row."""
+def _route(
+    executor: Executor, rows: Iterable[Pending]
+) -> tuple[list[Pending], list[Waiting], list[dict[str, str]]]:
+    """The rows that `when` skips for certain; the others; and what each of those awaits."""
+    step = executor.step
 
     @cache
-    def decidable(awaited: tuple[str, ...]) -> Step:
-        return replace(step, when={k: v for k, v in step.when.items() if k not in awaited})
+    def without_conditions_on(columns: tuple[str, ...]) -> Executor:
+        when = {name: values for name, values in step.when.items() if name not in columns}
+        return replace(executor, step=replace(step, when=when))
 
     used = [slot.column for slot in slots(step.prompt)]
-    passed, asking = [], []
-    for row in rows:
-        values, awaited = row
-        if step.when and not decidable(tuple(awaited)).applies_to(values):
-            passed.append(row)
+    passed, waiting, awaits = [], [], []
+    for row, awaited in rows:
+        routed = (without_conditions_on(tuple(awaited)) if awaited else executor).route(row)
+        if not isinstance(routed, Waiting):
+            passed.append(Pending(routed, awaited))
             continue
-        key, prompt = request_for(step, values)
         if awaited:  # Prompts that await different answers may come to differ.
-            key += "".join([awaited.get(name, "") for name in used])
-        asking.append((key, prompt, row))
-    return passed, asking
+            routed = Waiting(routed.key + "".join(awaited.get(name, "") for name in used), row)
+        waiting.append(routed)
+        awaits.append(awaited)
+    return passed, waiting, awaits

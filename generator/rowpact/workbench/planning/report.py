@@ -63,12 +63,14 @@ def _line(step: dict[str, Any]) -> list[str]:
     ceiling = "" if step["exact"] else "≤ "
 
     def figure(name: str, mark: str = ceiling) -> str:
-        return "?" if step[name] is None else f"{mark * bool(step[name])}{step[name]:,}"
+        if step[name] is None:
+            return "?"
+        return f"{mark}{step[name]:,}" if step[name] else "0"
 
     return [
         step["name"],
         *map(figure, ("rows", "distinct", "in_ledger", "calls")),
-        figure("tokens_in", ceiling + "~" * (step["tokens_method"] == "estimated")),
+        figure("tokens_in", f"{ceiling}~" if step["tokens_method"] == "estimated" else ceiling),
         figure("tokens_out_at_most", "≤ "),
         figure("rows_too_long"),
     ]

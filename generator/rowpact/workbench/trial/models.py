@@ -26,10 +26,10 @@ def chosen_models(job: Job, jobs: Sequence[Job], choice: str | None) -> dict[str
     models = own_models(owner)
     if len(models) < len(job.steps):
         able = [name for name, other in by_name.items() if len(own_models(other)) == len(job.steps)]
+        example = f" ({able[0]})" if able else ""
         raise click.UsageError(
             f"the model of target {owner.target_name} is not on this machine: give --model a "
-            "KerasNLP preset, a .keras file or another target"
-            + "".join(f" ({n})" for n in able[:1])
+            f"KerasNLP preset, a .keras file or another target{example}"
         )
     return models
 

@@ -34,7 +34,8 @@ def _check_stream(job: Job[BeamTarget], source: PubSubSource) -> Iterator[Proble
         yield Problem(job.key_path("source", "type"), message)
     for key in ("limit", "ledger", "max_calls"):
         if key in target.model_fields_set and getattr(target, key) is not None:
-            yield Problem(job.key_path(key), f"a stream has no `{key}`", at_key=True)
+            instead = ": use `max_calls_per_day`" if key == "max_calls" else ""
+            yield Problem(job.key_path(key), f"a stream has no `{key}`{instead}", at_key=True)
     if source.format == "text" and len(job.input) > 1:
         message = f"a text message fills one column, and `input` has {len(job.input)}: use json"
         yield Problem(job.key_path("source", "format"), message)
@@ -46,6 +47,9 @@ def _check_batch(job: Job[BeamTarget]) -> Iterator[Problem]:
             "a batch run replaces its output whole, which a topic cannot do: use a table or files"
         )
         yield Problem(job.key_path(topics[0]), message)
+    if "max_calls_per_day" in job.target.model_fields_set:
+        message = "`max_calls_per_day` is for a pubsub source: use `max_calls`"
+        yield Problem(job.key_path("max_calls_per_day"), message, at_key=True)
     if getattr(job.target.sink, "window", None):
         yield Problem(
             job.key_path("sink", "window"), "`window` is for a pubsub source", at_key=True

@@ -18,11 +18,11 @@ from rowpact.job.job import Job
 from rowpact.platforms.base import RunOptions
 from rowpact.platforms.beam.models import step_models
 from rowpact.platforms.beam.spec.target import BeamTarget
-from rowpact.runtime.core.engine import RunStopped
-from rowpact.runtime.core.summary import Summary
+from rowpact.runtime.core.summary import RunFailed, Summary
 
 INTERRUPTED = "interrupted; a rerun goes on from the answers so far"
 POLL_SECONDS = 0.1
+SWITCHES = ("retry_rejects", "prune", "allow_shrink", "verbose")
 
 
 def run(job: Job[BeamTarget], options: RunOptions) -> Summary | None:
@@ -31,19 +31,20 @@ def run(job: Job[BeamTarget], options: RunOptions) -> Summary | None:
         events, log = Path(scratch, "events"), Path(scratch, "log")
         events.touch()
         with log.open("wb") as noise, progress_display() as display:
-            command = [*main_command(job, options), f"--events_file={events}"]
-            process = subprocess.Popen(command, stderr=None if options.verbose else noise)
+            command = [*main_command(job, options), f"--events_file={events}", "--stop_with_stdin"]
+            stderr = None if options.verbose else noise
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=stderr)
             watcher = _Watcher(display)
             watcher.follow(process, events)
         if process.returncode == 2:
             raise click.UsageError(log.read_text(errors="replace").rpartition("error: ")[2].strip())
         if process.returncode:
-            raise RunStopped(watcher.error or _crash(process.returncode, log))
+            raise RunFailed(watcher.error or _crash(process.returncode, log), watcher.figures())
     return watcher.summary
 
 
 def main_command(job: Job[BeamTarget], options: RunOptions) -> list[str]:
-    switches = [f"--{s}=true" for s in ("retry_rejects", "prune", "verbose") if getattr(options, s)]
+    switches = [f"--{name}=true" for name in SWITCHES if getattr(options, name)]
     return [sys.executable, str(job.folder / "main.py"), *switches, *options.beam_flags]
 
 
@@ -52,10 +53,9 @@ def _crash(status: int, log: Path) -> str:
         return INTERRUPTED
     if status < 0:
         return f"the pipeline was killed by signal {-status}; it may have run out of memory"
-    last = log.read_text(errors="replace").strip().splitlines()[-1:]
-    return "the pipeline failed" + "".join(
-        f": {line}\nRun with --verbose for more." for line in last
-    )
+    if lines := log.read_text(errors="replace").strip().splitlines():
+        return f"the pipeline failed: {lines[-1]}\nRun with --verbose for more."
+    return "the pipeline failed"
 
 
 class _Watcher:
@@ -84,10 +84,17 @@ class _Watcher:
             # The terminal interrupted the pipeline too: give it time to record its answers.
             with suppress(subprocess.TimeoutExpired):
                 process.wait(10)
-            raise RunStopped(INTERRUPTED) from None
+            raise RunFailed(INTERRUPTED, self.figures()) from None
         finally:
             process.kill()
             signal.signal(signal.SIGTERM, before)
+
+    def figures(self) -> dict[str, Any]:
+        """What is known of a run that failed."""
+        if self.summary:
+            return self.summary.figures()
+        steps = [task for task in self.display.tasks if task.id != self.starting]
+        return {"calls": int(sum(task.completed for task in steps))}
 
     def _take(self, event: dict[str, Any]) -> None:
         if "summary" in event:
@@ -98,7 +105,9 @@ class _Watcher:
             self.display.update(self.starting, visible=False)
             label = f"{event['step']}: loading the model"
             self.tasks[event["step"]] = self.display.add_task(label, total=event["total"])
-            self.lines.echo(f"{event['step']}: {event['total']:,} new calls")
+            self.display.console.print(
+                event["message"], markup=False, highlight=False, soft_wrap=True
+            )
         elif "done" in event:
             self._advance(event["step"], event["done"])
 

@@ -65,8 +65,8 @@ def _redirect_stream(pipeline: Any, setting: dict[str, Any]) -> None:
     """Everything is written to the loopback Pub/Sub, where the test sees it arrive."""
     from rowpact.runtime.beam.streaming.topic import Topic
 
-    outlets = {key: Topic(setting[key]) for key in ("sink", "rejects")}
-    pipeline.STREAM = replace(pipeline.STREAM, **outlets)
+    sinks = {key: Topic(setting[key]) for key in ("sink", "rejects")}
+    pipeline.STREAM = replace(pipeline.STREAM, **sinks)
     pipeline.LATENCY = 0
 
 

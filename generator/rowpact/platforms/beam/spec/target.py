@@ -13,7 +13,7 @@ from rowpact.platforms.beam.spec.cloud import (
 )
 from rowpact.platforms.beam.spec.dataflow import Dataflow
 from rowpact.platforms.beam.spec.engines import KerasEngine, OpenAIEngine, VllmEngine
-from rowpact.spec.base import TargetBase
+from rowpact.spec.base import Count, TargetBase
 from rowpact.spec.files import (
     CsvSource,
     Folder,
@@ -52,6 +52,11 @@ class BeamTarget(TargetBase):
     )
     model: BeamModel | None = Field(None, description="The model for every step.")
     models: dict[str, BeamModel] = Field({}, description="Models by step name, over `model`.")
+    max_calls_per_day: Count = Field(
+        100_000,
+        description="For a stream: the most calls that a step makes to an `openai` server in a "
+        "day. Further messages wait in the subscription.",
+    )
     dataflow: Dataflow | None = Field(None, description="Run on Dataflow, and not on this machine.")
 
     @property

@@ -12,8 +12,7 @@ import apache_beam as beam
 
 from ...core.columns import Column
 from ..folder import FileFormat
-from ..ownership import claim_folder
-from ..storage import write_file
+from ..storage import check_folder, claim_folder, write_file
 from .watch import Watch
 
 ROWS_A_FILE = 5000
@@ -27,8 +26,11 @@ class RollingFolder:
     window: float = 60
     max_bytes = sys.maxsize
 
+    def check(self, owner: str, role: str, columns: Sequence[Column]) -> None:
+        check_folder(self.path, [owner], [f"stream-{role}"])
+
     def prepare(self, owner: str, role: str, columns: Sequence[Column]) -> None:
-        claim_folder(self.path, owner, f"stream-{role}")
+        claim_folder(self.path, [owner], [f"stream-{role}"])
 
     def write(self, records: Any, columns: Sequence[Column], watch: Watch) -> Any:
         # The window runs on the clock. One on event time would drop the rows that come late.
@@ -51,6 +53,7 @@ def _keyed(record: Any) -> Any:
 
 def _write(group: Any, folder: RollingFolder, columns: Any, watch: Watch) -> list[Any]:
     name = time.strftime("part-%Y%m%dT%H%M%SZ-", time.gmtime()) + uuid.uuid4().hex[:12]
-    content = folder.format.encode(list(group[1]), columns)
+    _, records = group
+    content = folder.format.encode(list(records), columns)
     watch.persist(partial(write_file, f"{folder.path}/{name}{folder.format.extension}", content))
     return []

@@ -1,17 +1,18 @@
 """A topic that gets each record as a JSON message."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
 import apache_beam as beam
+from google.api_core.exceptions import NotFound, PermissionDenied
 from google.cloud import pubsub
 
 from ...core.columns import Column
 from ...core.engine import RunStopped
 from ...io.jsonl_format import Jsonl
-from .lookup import looking_up
 from .watch import Watch
 
 MESSAGE_BYTES = 9_000_000  # The limit is 10 MB, with the envelope.
@@ -24,6 +25,9 @@ class Topic:
     max_bytes = MESSAGE_BYTES
 
     def prepare(self, owner: str, role: str, columns: Sequence[Column]) -> None:
+        self.check(owner, role, columns)
+
+    def check(self, owner: str, role: str, columns: Sequence[Column]) -> None:
         with looking_up(self.name), pubsub.PublisherClient() as client:
             retains = client.get_topic(topic=self.name).message_retention_duration
             if not retains and not any(client.list_topic_subscriptions(topic=self.name)):
@@ -59,3 +63,14 @@ def _publish(topic: str, messages: list[bytes]) -> None:
 @cache
 def _publisher() -> Any:
     return pubsub.PublisherClient(pubsub.types.BatchSettings(max_messages=REQUEST_MESSAGES))
+
+
+@contextmanager
+def looking_up(name: str) -> Iterator[None]:
+    """Explain why a topic or subscription cannot be had."""
+    try:
+        yield
+    except NotFound:
+        raise RunStopped(f"{name} does not exist: create it first") from None
+    except PermissionDenied:
+        raise RunStopped(f"cannot look at {name}: this account needs roles/pubsub.viewer") from None
