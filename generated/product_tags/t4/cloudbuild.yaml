@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:041a3b93cdce"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:11ff4d541cbe"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:041a3b93cdce"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:11ff4d541cbe"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

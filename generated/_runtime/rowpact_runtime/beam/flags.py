@@ -4,8 +4,12 @@ import json
 import sys
 import time
 import uuid
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
+
+# What to undo when a run on this machine ends, whether or not it succeeded.
+AT_END = ExitStack()
 
 
 def _run_id() -> str:
@@ -16,6 +20,7 @@ def _run_id() -> str:
 class Flags:
     retry_rejects: bool = False
     prune: bool = False
+    allow_shrink: bool = False
     events_file: str | None = None
     run_id: str = field(default_factory=_run_id)
 
@@ -23,6 +28,6 @@ class Flags:
         """Give the event to the program that is watching, or else the message to the user."""
         if self.events_file:
             with open(self.events_file, "a", encoding="utf-8") as events:
-                events.write(json.dumps(event) + "\n")
+                events.write(json.dumps({"message": message, **event}) + "\n")
         elif message:
             print(message, file=sys.stderr, flush=True)

@@ -1,7 +1,10 @@
 """A folder of part files, replaced whole. It is complete when it has _SUCCESS."""
 
+import io
 import os
+import re
 import uuid
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,10 +15,20 @@ import apache_beam as beam
 
 from ..core.columns import Column, Values
 from ..core.engine import RunStopped
-from .ownership import claim_folder
-from .storage import delete, delete_folder, files_under, move, write_file
+from .storage import (
+    check_folder,
+    claim_folder,
+    delete,
+    delete_folder,
+    files_under,
+    move,
+    read_file,
+    write_file,
+)
 
 PART_SIZE = 64 * 2**20  # Roughly, in bytes of memory.
+# Only a file of this name is a run's to delete. Any other is the user's.
+PART = re.compile(r"part-(?P<run>\d{8}T\d{6}Z-[0-9a-f]{6})-\d{5,}\.(?P<type>csv|jsonl|parquet)")
 
 
 class FileFormat(Protocol):
@@ -33,8 +46,21 @@ class Folder:
     def __str__(self) -> str:
         return self.path
 
+    def check(self, owner: str, role: str) -> None:
+        check_folder(self.path, [owner], [role])
+
     def claim(self, owner: str, role: str) -> None:
-        claim_folder(self.path, owner, role)
+        claim_folder(self.path, [owner], [role])
+
+    def is_published(self) -> bool:
+        return any(map(PART.fullmatch, self._names()))
+
+    def count_rows(self) -> int:
+        """A publish that was killed leaves the parts of two runs, and the larger run counts."""
+        by_run: Counter[str] = Counter()
+        for part in filter(None, map(PART.fullmatch, self._names())):
+            by_run[part["run"]] += _rows_in(read_file(f"{self.path}/{part[0]}"), part["type"])
+        return max(by_run.values(), default=0)
 
     def stage(self, records: Any, columns: Sequence[Column], run_id: str) -> Any:
         return (
@@ -46,12 +72,15 @@ class Folder:
     def publish(self, receipts: list[Any], columns: Sequence[Column], run_id: str) -> None:
         staged = sorted(receipts) or [self._stage_part([], columns, run_id)]
         parts = [f"part-{run_id}-{n:05}{self.format.extension}" for n in range(len(staged))]
-        present = {os.path.relpath(path, self.path) for path in files_under(self.path)}
-        old = {name for name in present - set(parts) if name.startswith("part-")}
-        moves = {s[1]: part for s, part in zip(staged, parts, strict=True) if part not in present}
+        present = self._names()
+        old = {name for name in present - set(parts) if PART.fullmatch(name)}
+        moves = {
+            name: part for (_, name), part in zip(staged, parts, strict=True) if part not in present
+        }
         was_complete = "_SUCCESS" in present
         try:
-            delete(self._paths(["_SUCCESS"] * was_complete))
+            if was_complete:
+                delete(self._paths(["_SUCCESS"]))
             move(self._paths(moves), self._paths(moves.values()))
         except RunStopped:
             if was_complete:
@@ -76,12 +105,27 @@ class Folder:
             delete(set(self._paths(new_parts)) & files_under(self.path).keys())
             write_file(f"{self.path}/_SUCCESS", b"")
 
+    def _names(self) -> set[str]:
+        return {os.path.relpath(path, self.path) for path in files_under(self.path)}
+
     def _paths(self, names: Iterable[str]) -> list[str]:
         return [f"{self.path}/{name}" for name in names]
 
 
+def _rows_in(content: bytes, file_type: str) -> int:
+    if file_type == "parquet":
+        import pyarrow.parquet
+
+        return pyarrow.parquet.read_metadata(io.BytesIO(content)).num_rows
+    if file_type == "csv":
+        # A line break inside a value is between quotes. The first line is the header.
+        return sum(text.count(b"\n") for text in content.split(b'"')[::2]) - 1
+    return content.count(b"\n")
+
+
 def _size(placed: Any) -> int:
-    return 400 + _bytes(placed[1])
+    _, record = placed
+    return 400 + _bytes(record)
 
 
 def _bytes(value: Any) -> int:

@@ -1,56 +1,104 @@
-"""The RunInference handler of a batch step."""
+"""The RunInference handler of a batch step, which records answers as they arrive."""
 
-from collections.abc import Sequence
-from functools import partial
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from apache_beam.ml.inference.base import ModelHandler
 
-from ..core.engine import Answer, Model, Request
-from ..core.ledger import Entry, entry_for
-from ..core.steps import Step
+from ..core.engine import Model, RunStopped
+from ..core.executor import Call, Executor, Reply
+from ..core.ledger import Entry
 from .batch import Ledger
 from .engines import engine_for
 from .flags import Flags
-from .recorder import recording
+from .shuffle import Packed, pack
+
+FLUSH_SECONDS = 2.0
 
 
 class RecordingHandler(ModelHandler):
-    """Answers one lot of (lot, key, prompt) with (key, answer), recording answers as they arrive."""
+    """Answers one shard of calls with one packed list of replies."""
 
-    def __init__(self, step: Step, model: Model, ledger: Ledger, shelf: str, flags: Flags) -> None:
+    def __init__(self, executor: Executor, model: Model, ledger: Ledger, flags: Flags) -> None:
         super().__init__()
-        self.step, self.model, self.flags = step, model, flags
-        self.ledger, self.shelf = ledger, shelf
+        self.executor, self.model, self.ledger, self.flags = executor, model, ledger, flags
 
     def load_model(self) -> Model:
         # Loading waits for the first request, which a rerun never makes.
         return self.model
 
-    def get_num_bytes(self, batch: Sequence[Any]) -> int:
-        return sum(len(prompt) for *_, prompt in batch)
+    def get_num_bytes(self, batch: Sequence[Call]) -> int:
+        return sum(len(call.prompt) for call in batch)
 
-    def run_inference(self, batch: Sequence[Any], model: Model, inference_args: Any = None) -> Any:
-        lot = f"{self.flags.run_id}-{batch[0][0]:06}"
-        # A runner that lost a worker repeats its lots, whose answers may be recorded already.
-        recalled = {entry[0]: Answer(*entry[2:]) for entry in self.ledger.recall(self.shelf, lot)}
-        answers = {key: recalled[key] for _, key, _ in batch if key in recalled}
-        if requests := [Request(key, prompt) for _, key, prompt in batch if key not in answers]:
-            answers |= self._ask(model, requests, lot)
-        return [(key, answer[:]) for key, answer in answers.items()]
+    def run_inference(
+        self, batch: Sequence[Call], model: Model, inference_args: Any = None
+    ) -> list[Packed]:
+        shard = f"{self.flags.run_id}-{min(call.key for call in batch)[:12]}"
+        # A runner that lost a worker repeats its shards, whose answers may be recorded already.
+        namespace = self.executor.namespaces.current
+        recalled = {entry.key: entry for entry in self.ledger.recall(namespace, shard)}
+        replies = [Reply(recalled[c.key], c.failed_before) for c in batch if c.key in recalled]
+        if calls := [call for call in batch if call.key not in recalled]:
+            replies += self._ask(model, calls, shard)
+        return [pack(replies)]
 
-    def _ask(self, model: Model, requests: list[Request], lot: str) -> dict[str, Answer]:
-        answers: dict[str, Answer] = {}
-        with engine_for(model) as engine, recording(partial(self._record, lot)) as record:
-            self.flags.report(step=self.step.name, done=0)
-            for key, answer in engine.answer(self.step.task, requests):
-                if self.step.format == "vector" and not answers:
-                    self.step.judge(answer)  # Vectors of another length stop the run here.
-                record(entry_for(self.step, key, answer))
-                answers[key] = answer
-        return answers
+    def _ask(self, model: Model, calls: list[Call], shard: str) -> list[Reply]:
+        step, replies = self.executor.step.name, []
 
-    def _record(self, lot: str, entries: list[Entry | None]) -> None:
-        if answered := [entry for entry in entries if entry]:
-            self.ledger.record(self.shelf, answered, lot)
-        self.flags.report(step=self.step.name, done=len(entries))
+        def write(entries: list[Entry]) -> None:
+            self.ledger.record(self.executor.namespaces.current, entries, shard)
+            self.flags.report(step=step, done=len(entries))
+
+        with (
+            self.ledger.reserve() as free_room,
+            engine_for(model) as engine,
+            _recording(write, free_room) as record,
+        ):
+            self.flags.report(step=step, done=0)
+            for reply in self.executor.ask(engine, calls):
+                record(reply.entry)
+                replies.append(reply)
+        return replies
+
+
+@contextmanager
+def _recording(
+    write: Callable[[list[Entry]], None], free_room: Callable[[], None]
+) -> Iterator[Callable[[Entry], None]]:
+    """Yield a function that takes one entry. All are written by the end, even after an error."""
+    waiting: deque[Entry] = deque()
+    finished = threading.Event()
+
+    def flush() -> None:
+        if entries := [waiting.popleft() for _ in range(len(waiting))]:
+            try:
+                write(entries)
+            except RunStopped:
+                waiting.extend(entries)
+                raise
+
+    def flush_until_finished() -> None:
+        while not finished.wait(FLUSH_SECONDS):
+            flush()
+        flush()
+
+    def add(entry: Entry) -> None:
+        waiting.append(entry)
+        if flusher.done():
+            flusher.result()  # Stop paying for answers that cannot be kept.
+
+    with ThreadPoolExecutor(1) as thread:
+        flusher = thread.submit(flush_until_finished)
+        try:
+            yield add
+        finally:
+            finished.set()
+            if flusher.exception():
+                free_room()
+                with suppress(RunStopped):
+                    flush()
+    flusher.result()

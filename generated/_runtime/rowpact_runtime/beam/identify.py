@@ -6,7 +6,9 @@ from typing import Any
 import apache_beam as beam
 
 from ..core.columns import Column
-from ..core.identity import identified, row_identity
+from ..core.identity import digest, identified, row_identity
+from ..core.rows import Row
+from .shuffle import Bucket, IntoBuckets
 
 
 class Identify(beam.PTransform):
@@ -17,16 +19,19 @@ class Identify(beam.PTransform):
     def expand(self, rows: Any) -> Any:
         return (
             rows
-            | beam.Map(_keyed, self.columns)
+            | beam.Map(_keyed, self.columns).with_output_types(Any)
+            | beam.ParDo(IntoBuckets("rows"))
             | beam.GroupByKey()
-            | beam.FlatMap(_identified, self.columns)
+            | beam.FlatMap(_identified, self.columns).with_output_types(Any)
         )
 
 
-def _keyed(row: Any, columns: Sequence[Column]) -> tuple[str, Any]:
+def _keyed(row: Any, columns: Sequence[Column]) -> Any:
     # A row that lacks its key is rejected already, and needs no company.
-    return row_identity(row, columns) or str(row.place), row
+    identity = row_identity(row, columns) or digest(ascii(row.place))
+    return identity, Row(row.values, row.place, row.reject, identity)
 
 
-def _identified(group: Any, columns: Sequence[Column]) -> Iterator[Any]:
-    return identified(group[0], group[1], columns)
+def _identified(bucket: Any, columns: Sequence[Column]) -> Iterator[Any]:
+    _, group = bucket
+    return identified(Bucket(group, "rows"), columns)

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from pathlib import Path
 import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions
 
-from .flags import Flags
+from .flags import AT_END, Flags
 
 # Beam's default runner would first try to download Prism.
 LOCAL_RUNNER = "--runner=FnApiRunner"
@@ -29,8 +30,9 @@ Build = Callable[[beam.Pipeline, Flags], None]
 
 def run_to_end(build: Build, options: PipelineOptions, flags: Flags) -> None:
     pipeline = beam.Pipeline(options=options)
-    build(pipeline, flags)
-    pipeline.run().wait_until_finish()
+    with AT_END:
+        build(pipeline, flags)
+        pipeline.run().wait_until_finish()
 
 
 def launch(
@@ -46,11 +48,13 @@ def launch(
     logging.basicConfig(level=logging.INFO if own.verbose else logging.CRITICAL, force=True)
     if unknown := _unknown_flags(options):
         parser.error(f"neither this pipeline nor Beam has the flag --{unknown[0]}")
-    flags = Flags(own.retry_rejects, own.prune, own.events_file)
+    flags = Flags(own.retry_rejects, own.prune, own.allow_shrink, own.events_file)
     enter_project(main_file)
     # The local runner keeps millions of small containers alive, and none of them is in a cycle.
     gc.set_threshold(100_000, 50, 100)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that answers are recorded.
+    if own.stop_with_stdin:
+        threading.Thread(target=_stop_with_stdin, daemon=True).start()
     try:
         run(build, options, flags)
     except (Exception, KeyboardInterrupt) as error:
@@ -71,12 +75,24 @@ def _parser() -> argparse.ArgumentParser:
     for names, meaning in {
         ("--retry-rejects", "--retry_rejects"): "ask again where a recorded answer was bad",
         ("--prune",): "delete the recorded answers that no row needs",
+        (
+            "--allow-shrink",
+            "--allow_shrink",
+        ): "publish even if the source has lost most of its rows",
         ("--verbose",): "show the frameworks' logs",
     }.items():
         # A Flex Template can pass a flag only with a value.
         parser.add_argument(*names, nargs="?", const=True, default=False, type=_true, help=meaning)
     parser.add_argument("--events_file", help="append progress to this file as JSON lines")
+    parser.add_argument("--stop_with_stdin", action="store_true", help="stop when stdin is closed")
     return parser
+
+
+def _stop_with_stdin() -> None:
+    """The system closes a pipe when the process at its other end dies, even by kill -9."""
+    while os.read(sys.stdin.fileno(), 1024):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _true(text: str) -> bool:

@@ -1,9 +1,9 @@
 """Stage, check, publish: all inside the graph, so that no launcher has to wait."""
 
-from collections import Counter
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsList
@@ -11,14 +11,23 @@ from apache_beam.pvalue import AsIter, AsList
 from ..core.columns import Column
 from ..core.engine import RunStopped
 from ..core.gate import by_prefix, refusal
-from ..core.rows import REJECT_COLUMNS, reject_record
+from ..core.ledger import RUNS, LastRun
+from ..core.rows import REJECT_COLUMNS, Place, reject_record
 from ..core.steps import output_columns, withheld_columns
 from ..core.summary import Summary
 from .batch import Batch, Run
 from .flags import Flags
-from .tally import TALLY, Counting
+from .tally import TALLY, Counting, summed
 
 OUTPUT, REJECTED, SAMPLE = "output", "rejected", "sample"
+
+
+class Sample(NamedTuple):
+    """The first reject of its reason in a bundle."""
+
+    place: Place
+    reason: str
+    detail: str
 
 
 class Publish(beam.PTransform):
@@ -28,17 +37,14 @@ class Publish(beam.PTransform):
 
     def expand(self, rows: Any) -> Any:
         run, batch, run_id = self.run, self.run.batch, self.run.flags.run_id
-        batch.sink.claim(batch.name, "output")
-        batch.rejects.claim(batch.name, "rejects")
-        batch.ledger.claim(batch.name)
         columns = output_columns(batch.input, batch.steps)
         sort = beam.ParDo(_Sort(withheld_columns(batch.input, batch.steps), columns))
         parts = rows | "Sort" >> sort.with_outputs(REJECTED, SAMPLE, TALLY, main=OUTPUT)
         output = parts[OUTPUT] | "Stage output" >> _stage(batch.sink, columns, run_id)
         rejects = parts[REJECTED] | "Stage rejects" >> _stage(batch.rejects, REJECT_COLUMNS, run_id)
         tallies = (parts[TALLY], *run.tallies) | "Tallies" >> beam.Flatten()
-        kept = run.kept_answers | "Kept answers" >> beam.Flatten(pipeline=rows.pipeline)
-        return (
+        kept = run.receipts | "Receipts" >> beam.Flatten(pipeline=rows.pipeline)
+        published = (
             rows.pipeline
             | beam.Impulse()
             | "Check and publish"
@@ -46,6 +52,8 @@ class Publish(beam.PTransform):
                 _finish,
                 batch,
                 run.flags,
+                run.last_run,
+                run.fingerprints,
                 output=AsList(output),
                 rejects=AsList(rejects),
                 kept=AsList(kept),
@@ -53,11 +61,13 @@ class Publish(beam.PTransform):
                 samples=AsIter(parts[SAMPLE]),
             )
         )
+        batch.ledger.compact(published)
+        return published
 
 
 @beam.ptransform_fn  # type: ignore[untyped-decorator]
-def _stage(records: Any, destination: Any, columns: Any, run_id: str) -> Any:
-    return destination.stage(records, columns, run_id)
+def _stage(records: Any, sink: Any, columns: Any, run_id: str) -> Any:
+    return sink.stage(records, columns, run_id)
 
 
 class _Sort(Counting):
@@ -65,16 +75,16 @@ class _Sort(Counting):
         self.withheld, self.names = withheld, [column.name for column in output]
 
     def process(self, row: Any) -> Iterator[Any]:
-        values, place, reject = row
+        place, reject = row.place, row.reject
         self.counts["rows_in"] += 1
         if not reject:
             self.counts["rows_out"] += 1
-            yield place, {name: values[name] for name in self.names}
+            yield place, {name: row.values[name] for name in self.names}
             return
-        _, reason, detail, _ = reject
+        reason = reject.reason
         self.counts[f"rejected.{reason}"] += 1
         if self.counts[f"rejected.{reason}"] == 1:
-            yield beam.TaggedOutput(SAMPLE, (place, reason, detail))
+            yield beam.TaggedOutput(SAMPLE, Sample(place, reason, reject.detail))
         yield beam.TaggedOutput(REJECTED, (place, reject_record(row, self.withheld)))
 
 
@@ -82,6 +92,8 @@ def _finish(
     _: Any,
     batch: Batch,
     flags: Flags,
+    last_run: LastRun | None,
+    fingerprints: dict[str, str],
     *,
     output: Any,
     rejects: Any,
@@ -89,34 +101,37 @@ def _finish(
     tallies: Iterable[Any],
     samples: Iterable[Any],
 ) -> None:
-    counts: Counter[str] = Counter()
-    for name, count in tallies:
-        counts[name] += count
-    rejected = by_prefix(counts, "rejected.")
-    batch.rejects.publish(list(rejects), REJECT_COLUMNS, flags.run_id)
-    if refused := refusal(counts, batch.max_reject_rate, batch.allow_empty):
-        batch.sink.discard(flags.run_id)
-        example = _commonest(rejected, samples, str(batch.rejects))
-        raise RunStopped(f"{refused}, so the output was left as it was{example}")
-    batch.sink.publish(list(output), output_columns(batch.input, batch.steps), flags.run_id)
-    if flags.prune:
-        batch.ledger.keep_only(list(kept))
+    counts = summed(tallies)
     summary = Summary(
         counts["rows_out"],
         str(batch.sink),
         str(batch.rejects),
         str(batch.ledger),
-        rejected,
+        by_prefix(counts, "rejected."),
         calls=sum(by_prefix(counts, "calls.").values()),
         reused=counts["ledger_hits"],
         tokens_in=counts["tokens_in"],
         tokens_out=counts["tokens_out"],
     )
+    batch.rejects.publish(list(rejects), REJECT_COLUMNS, flags.run_id)
+    if refused := refusal(counts, batch.max_reject_rate, batch.allow_empty):
+        batch.sink.discard(flags.run_id)
+        flags.report(summary=asdict(summary))
+        example = _commonest(summary.rejected, samples, str(batch.rejects))
+        raise RunStopped(f"{refused}, so the output was left as it was{example}")
+    batch.sink.publish(list(output), output_columns(batch.input, batch.steps), flags.run_id)
+    receipts, this_run = list(kept), LastRun(str(batch.sink), summary.rows_in, fingerprints)
+    if flags.prune or this_run != last_run:
+        note = this_run.entry(batch.name, time.time())
+        receipts.append(batch.ledger.record(RUNS, [note], flags.run_id))
+    # An empty source says nothing about which answers the next run will need.
+    if flags.prune and (summary.rows_in or flags.allow_shrink):
+        batch.ledger.keep_only(receipts)
     flags.report(str(summary), summary=asdict(summary))
 
 
-def _commonest(rejected: dict[str, int], samples: Iterable[Any], where: str) -> str:
+def _commonest(rejected: dict[str, int], samples: Iterable[Sample], where: str) -> str:
     if not rejected:
         return ""
-    _, reason, detail = min(samples, key=lambda sample: (-rejected[sample[1]], sample[0]))
-    return f". See {where}; most are `{reason}`, such as: {' '.join(detail.split())}"
+    first = min(samples, key=lambda sample: (-rejected[sample.reason], sample.place))
+    return f". See {where}; most are `{first.reason}`, such as: {' '.join(first.detail.split())}"

@@ -15,8 +15,17 @@ class Stdout:
     def __str__(self) -> str:
         return "stdout"
 
-    def claim(self, owner: str, role: str) -> None:
+    def check(self, owner: str, role: str) -> None:
         """There is nothing to replace."""
+
+    def claim(self, owner: str, role: str) -> None:
+        """There is nothing to mark."""
+
+    def is_published(self) -> bool:
+        return False
+
+    def count_rows(self) -> int:
+        return 0
 
     def stage(self, records: Any, columns: Sequence[Column], run_id: str) -> Any:
         return records

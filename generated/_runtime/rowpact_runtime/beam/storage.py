@@ -1,8 +1,8 @@
-"""Beam's file systems, with paths that are never read as patterns."""
+"""Beam's file systems, with paths that are never read as patterns, and the claiming of folders."""
 
 import glob
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO
 
@@ -10,6 +10,7 @@ from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
 from ..core.engine import RunStopped
+from ..io.marks import mark_name, own_mark
 from ..io.naming import local_files
 
 PLAIN = CompressionTypes.UNCOMPRESSED
@@ -30,9 +31,18 @@ def open_file(path: str) -> Iterator[IO[bytes]]:
         yield stream
 
 
-def write_file(path: str, content: bytes) -> None:
+def read_file(path: str) -> bytes:
+    with open_file(path) as stream:
+        return stream.read()
+
+
+def write_file(path: str, content: bytes, durable: bool = False) -> None:
+    """`durable` waits for a local disk, as one must before deleting the only other copy."""
     with explained("write", path), FileSystems.create(path, compression_type=PLAIN) as stream:
         stream.write(content)
+        if durable and "://" not in path:
+            stream.flush()
+            os.fsync(stream.fileno())
 
 
 def move(sources: list[str], destinations: list[str]) -> None:
@@ -42,9 +52,22 @@ def move(sources: list[str], destinations: list[str]) -> None:
 
 
 def delete(paths: Iterable[str]) -> None:
-    if patterns := [glob.escape(path) for path in paths]:
-        with explained("delete", patterns[0]):
-            FileSystems.delete(patterns)
+    if not (listed := list(paths)):
+        return
+    with explained("delete", listed[0]):
+        if listed[0].startswith("gs://"):
+            _delete_objects(listed)
+        else:
+            FileSystems.delete([glob.escape(path) for path in listed])
+
+
+def _delete_objects(paths: list[str]) -> None:
+    """FileSystems.delete makes two requests for each object, and this one for each hundred."""
+    from apache_beam.io.gcp.gcsio import GcsIO
+
+    for path, status in GcsIO(pipeline_options=FileSystems._pipeline_options).delete_batch(paths):
+        if status:
+            raise RunStopped(f"cannot delete {path}: HTTP {status}")
 
 
 def delete_folder(path: str) -> None:
@@ -55,6 +78,22 @@ def delete_empty_folders(path: str) -> None:
     for folder, _, _ in os.walk(path, topdown=False):
         with suppress(OSError):
             os.rmdir(folder)
+
+
+def check_folder(folder: str, owners: Sequence[str], roles: Sequence[str]) -> None:
+    own_mark(folder, files_under(folder), owners, roles)
+
+
+def claim_folder(folder: str, owners: Sequence[str], roles: Sequence[str]) -> None:
+    """Mark a new folder with the first owner and role. Any later role is an older format."""
+    files = files_under(folder)
+    owner = own_mark(folder, files, owners, roles) or owners[0]
+    marks = [f"{folder}/{mark_name(owner, role)}" for role in roles]
+    present = {os.path.normpath(path) for path in files}
+    if os.path.normpath(marks[0]) not in present:
+        write_file(marks[0], b"")
+    # A kill before this line leaves both marks, and either release opens the folder.
+    delete(mark for mark in marks[1:] if os.path.normpath(mark) in present)
 
 
 @contextmanager

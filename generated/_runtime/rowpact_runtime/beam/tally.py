@@ -1,7 +1,7 @@
 """Counts that are both Beam metrics and data for the gate."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -22,3 +22,10 @@ class Counting(beam.DoFn):
         for name, count in self.counts.items():
             Metrics.counter(NAMESPACE, name).inc(count)
             yield beam.TaggedOutput(TALLY, GlobalWindows.windowed_value((name, count)))
+
+
+def summed(tallies: Iterable[tuple[str, int]]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for name, count in tallies:
+        counts[name] += count
+    return counts

@@ -1,7 +1,13 @@
-"""Whether a batch run may publish."""
+"""The checks that stop a batch run: before it pays, after its first calls, and before it publishes."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from .engine import RunStopped
+from .fingerprint import PART_NAMES, Fingerprint
+from .ledger import LastRun
+from .steps import Reject
 
 # Fewer new calls than this say little about a step.
 CALLS_TO_JUDGE = 100
@@ -9,6 +15,47 @@ CALLS_TO_JUDGE = 100
 TRIAL_CALLS = 256
 # An output of fewer source rows than this may shrink freely.
 SHRINK_FROM_ROWS = 100
+SHOWN_CHARACTERS = 300
+
+
+def shrinkage(rows: int, rows_before: int, max_shrink: float) -> str | None:
+    """Why the source is too small to replace the output. An empty one is up to `allow_empty`."""
+    if (
+        rows_before < SHRINK_FROM_ROWS
+        or not rows
+        or (rows_before - rows) / rows_before <= max_shrink
+    ):
+        return None
+    return (
+        f"the run has {rows:,} source rows where the last output had {rows_before:,}, and "
+        f"max_shrink is {max_shrink:g}. If that is right, run with --allow-shrink"
+    )
+
+
+def check_budget(step: str, calls: int, max_calls: int, cause: str = "") -> None:
+    if calls > max_calls:
+        because = f" ({cause})" if cause else ""
+        raise RunStopped(
+            f"step {step} needs {calls:,} new calls{because}, and max_calls is {max_calls:,}; "
+            "it made none. Raise the target's `max_calls`, or take fewer rows"
+        )
+
+
+def cause_of_calls(
+    step: str, fingerprint: str, last_run: LastRun | None, ledger: str, counts: Mapping[str, int]
+) -> str:
+    """What made a step's new calls necessary, or nothing if it is just new rows."""
+    before = last_run.fingerprints.get(step) if last_run else None
+    if before and before != fingerprint:
+        parts = Fingerprint.parse(fingerprint).changed_parts(Fingerprint.parse(before))
+        return " and ".join(PART_NAMES[part] for part in parts) + " changed since the last run"
+    if doubtful := counts.get(f"doubtful.{step}"):
+        return f"an earlier rowpact may have spoiled {doubtful:,} recorded answers"
+    if before or counts.get("ledger_hits"):
+        return ""
+    if last_run:
+        return "the step is new"
+    return f"{ledger} has none of its answers; after moving a sink, set `ledger` to the old one"
 
 
 def trial_allowance(calls: int, max_reject_rate: float) -> int:
@@ -17,16 +64,30 @@ def trial_allowance(calls: int, max_reject_rate: float) -> int:
     return math.floor(expected + 3 * math.sqrt(expected * (1 - max_reject_rate)))
 
 
+def check_trial(step: str, rejects: Sequence[Reject], calls: int, max_reject_rate: float) -> None:
+    if calls < CALLS_TO_JUDGE or len(rejects) <= trial_allowance(calls, max_reject_rate):
+        return
+    reasons = Counter(reject.reason for reject in rejects)
+    example = max(rejects, key=lambda reject: reasons[reject.reason])
+    shown = f". The answer was: {example.response[:SHOWN_CHARACTERS]!r}" if example.response else ""
+    raise RunStopped(
+        f"{len(rejects):,} of the first {calls:,} new answers of step {step} were rejected, and "
+        f"max_reject_rate is {max_reject_rate:g}, so the rest were not asked. Most are "
+        f"`{example.reason}`, such as: {' '.join(example.detail.split())}{shown}"
+    )
+
+
 def refusal(counts: Mapping[str, int], max_reject_rate: float, allow_empty: bool) -> str | None:
+    """Why a run that has all its answers may not publish."""
     rows = counts.get("rows_in", 0)
     if not rows:
         return None if allow_empty else "the source has no rows, and `allow_empty` is not set"
     shares = [(rows - counts.get("rows_out", 0), rows, "rows")]
-    shares += [
-        (counts[f"bad_calls.{step}"], calls, f"new answers of step {step}")
-        for step, calls in by_prefix(counts, "calls.").items()
-        if calls >= CALLS_TO_JUDGE
-    ]
+    for step, calls in by_prefix(counts, "calls.").items():
+        # A row that is always refused is asked on every run, and says nothing about this one.
+        judged = calls - counts.get(f"repeat_failures.{step}", 0)
+        if judged >= CALLS_TO_JUDGE:
+            shares.append((counts[f"bad_calls.{step}"], judged, f"new answers of step {step}"))
     for bad, total, what in shares:
         if bad / total > max_reject_rate:
             return (

@@ -1,15 +1,13 @@
 """What makes two rows, or two requests, the same."""
 
-import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
 from hashlib import sha256
-from itertools import islice
 
 from .columns import Column, Values
-from .engine import Request, Task
+from .engine import Request
 from .prompts import render
-from .rows import ROW_ID, Row, bad_input
+from .rows import Row, bad_input
 from .steps import Step
 
 
@@ -17,18 +15,10 @@ def digest(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:32]
 
 
-def shelf_for(task: Task, model_identity: str) -> str:
-    """Names the part of a ledger that holds one model's answers to one task."""
-    # Parameters that are not set are left out, so that adding one keeps every stored shelf.
-    parameters = {k: v for k, v in asdict(task.parameters).items() if v not in (None, ())}
-    shared = [task.format, task.schema, task.system, task.examples, parameters]
-    return digest(json.dumps([*shared, model_identity]))
-
-
-def request_for(step: Step, values: Values) -> Request:
-    """Equal prompts share a key at temperature 0. Above it each row has its own."""
+def request_for(step: Step, values: Values, sample: str = "") -> Request:
+    """Equal prompts share a key at temperature 0. Above it `sample` gives each row its own."""
     prompt = render(step.prompt, values)
-    own = values[ROW_ID] if step.parameters.temperature else ""
+    own = sample if step.parameters.temperature else ""
     return Request(digest(f"{own}\n{prompt}"), prompt)
 
 
@@ -44,14 +34,22 @@ def row_identity(row: Row, columns: Sequence[Column]) -> str | None:
     return digest(ascii(values or [row.values.get(column.name) for column in columns]))
 
 
-def identified(identity: str, rows: Iterable[Row], columns: Sequence[Column]) -> Iterator[Row]:
-    """Reject rows that share a key, and number the copies of a row that has none."""
-    repeated = any(column.key for column in columns) and len(list(islice(rows, 2))) > 1
-    for copy, row in enumerate(rows):
-        if row.reject:
+def identified(rows: Iterable[Row], columns: Sequence[Column]) -> Iterator[Row]:
+    """Reject rows that share a key, and number the copies of a row that has none.
+
+    `rows` have their identities, and are iterated twice.
+    """
+    has_key = any(column.key for column in columns)
+    totals = Counter(row.identity for row in rows)
+    copies: Counter[str] = Counter()
+    for row in rows:
+        if row.reject or totals[row.identity] == 1:
             yield row
+        elif has_key:
+            yield repeating(row, columns)
         else:
-            yield repeating(row, columns) if repeated else numbered(row, identity, copy)
+            yield numbered(row, row.identity, copies[row.identity])
+            copies[row.identity] += 1
 
 
 def repeating(row: Row, columns: Sequence[Column]) -> Row:
@@ -60,4 +58,4 @@ def repeating(row: Row, columns: Sequence[Column]) -> Row:
 
 
 def numbered(row: Row, identity: str, copy: int) -> Row:
-    return Row(row.values | {ROW_ID: f"{identity}-{copy}"}, row.place)
+    return Row(row.values, row.place, None, identity, copy)

@@ -1,53 +1,69 @@
-"""Recorded answers, format 1: one JSON object a line, in <ledger>/<shelf>/<lot>/answers-*.jsonl."""
+"""What a ledger holds, wherever it is kept. docs/ledger.md describes the format."""
 
 import json
-import time
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from .engine import Answer
-from .steps import Reject, Step
+from .engine import Answer, Status, Task
+from .fingerprint import answer_parameters, stated
+from .identity import digest
 
-ROLE = "ledger-v1"
-
-# The request's key, the time in seconds since 1970, the answer's text and its status.
-Entry = tuple[str, float, str, Any]
-
-
-def entry_for(step: Step, key: str, answer: Answer) -> Entry | None:
-    """What to record of an answer. A model's error is not an answer."""
-    if answer.status == "model_error":
-        return None
-    may_quote_secret = step.sensitive and answer.status == "too_long"
-    return key, round(time.time(), 3), "" if may_quote_secret else answer.text, answer.status
+# What a ledger's mark or label calls it: today's format, then the older one.
+ROLES = ("ledger-v2", "ledger-v1")
+# The namespace in which each target notes its last successful run.
+RUNS = "runs"
 
 
-def encode_entries(entries: Iterable[Entry]) -> bytes:
-    lines = (
-        json.dumps({"key": key, "at": at, "text": text, "status": status}) + "\n"
-        for key, at, text, status in entries
-    )
-    return "".join(lines).encode()
+class Entry(NamedTuple):
+    """One reply of a model. An entry of format 1 has only the first four fields."""
+
+    key: str  # The request's hash.
+    at: float  # When the model replied, in seconds since 1970.
+    text: str
+    status: Status
+    step: str = ""
+    fingerprint: str = ""
+    inputs: str = ""  # A hash of the step's name and of the values that its prompt used.
+    source_rows: tuple[str, ...] = ()  # The identities of rows that the answer served.
+    max_tokens: int | None = None
+    finish_reason: str | None = None
+    tokens_in: int = 0
+    tokens_out: int = 0
+    confidence: float | None = None
+
+    @property
+    def answer(self) -> Answer:
+        return Answer(self.text, self.status, self.tokens_in, self.tokens_out, self.finish_reason)
 
 
-def decode_entries(lines: Iterable[bytes]) -> Iterator[Entry]:
-    for line in lines:
-        try:
-            entry = json.loads(line)
-            yield entry["key"], entry["at"], entry["text"], entry["status"]
-        except (ValueError, KeyError, TypeError):
-            continue  # A crash cut this line short, so its answer was never recorded.
+class Namespaces(NamedTuple):
+    """The parts of a ledger that hold one model's answers to one task."""
+
+    current: str
+    format_1: str  # Its hash also covers max_tokens. Nothing new is written there.
+
+    @classmethod
+    def of(cls, task: Task, model_identity: str) -> "Namespaces":
+        shared = [task.format, task.schema, task.system, task.examples]
+        return cls(
+            current=digest(json.dumps([*shared, answer_parameters(task), model_identity])),
+            format_1=digest(json.dumps([*shared, stated(task.parameters), model_identity])),
+        )
 
 
-def lines_for(keys: Iterable[str], lines: Iterable[bytes]) -> Iterator[bytes]:
-    """The lines of these requests, found without decoding the others."""
-    openings = {f'{{"key": "{key}'.encode() for key in keys}
-    return (line for line in lines if line.partition(b'",')[0] in openings)
+class LastRun(NamedTuple):
+    """What a run compares itself with, to explain its new calls and to see its source shrink."""
 
+    sink: str
+    source_rows: int
+    fingerprints: dict[str, str]  # By step.
 
-def recorded_verdict(step: Step, entry: Entry | None, retry_rejects: bool) -> Any:
-    """The verdict on a request's newest entry, or None if the model must be asked."""
-    if entry is None:
-        return None
-    verdict = step.judge(Answer(entry[2], entry[3]))
-    return None if retry_rejects and isinstance(verdict, Reject) else verdict
+    @classmethod
+    def of(cls, owner: str, entries: Iterable[Entry]) -> "LastRun | None":
+        """`entries` are those of the namespace RUNS."""
+        own = (entry for entry in entries if entry.key == digest(owner))
+        entry = max(own, key=lambda entry: entry.at, default=None)
+        return cls(**json.loads(entry.text)) if entry else None
+
+    def entry(self, owner: str, at: float) -> Entry:
+        return Entry(digest(owner), at, json.dumps(self._asdict()), "ok")

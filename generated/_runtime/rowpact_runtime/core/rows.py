@@ -9,8 +9,6 @@ from .contract import Violation, conform
 from .spellings import Spelling
 from .steps import Reject, Step
 
-# A value that tells a row from its copies. No column's name starts with an underscore.
-ROW_ID = "_id"
 REJECT_COLUMNS = (
     Column("row", "object"),
     Column("step", "string", nullable=True),
@@ -39,6 +37,10 @@ class Row(NamedTuple):
     values: Values
     place: Place
     reject: Reject | None = None
+    # Names its source row on every run: a hash of the key or, with no key, of all the values.
+    # It is empty in a job that has no key and samples nothing.
+    identity: str = ""
+    copy: int = 0  # Tells apart the rows of one identity.
 
 
 def checked_row(columns: Sequence[Column], found: Values, place: Place, spelling: Spelling) -> Row:
@@ -66,15 +68,13 @@ def bad_input(row: Row, problem: str) -> Row:
 
 
 def rejected(row: Row, reject: Reject) -> Row:
-    return Row(row.values, row.place, reject)
+    return Row(row.values, row.place, reject, row.identity, row.copy)
 
 
 def answered(row: Row, verdict: Values | Reject) -> Row:
-    return (
-        rejected(row, verdict)
-        if isinstance(verdict, Reject)
-        else Row(row.values | verdict, row.place)
-    )
+    if isinstance(verdict, Reject):
+        return rejected(row, verdict)
+    return Row(row.values | verdict, row.place, None, row.identity, row.copy)
 
 
 def skipped(row: Row, step: Step) -> Row:
@@ -83,7 +83,7 @@ def skipped(row: Row, step: Step) -> Row:
 
 def reject_record(row: Row, withheld: Collection[str]) -> dict[str, Any]:
     """A rejected row as it is stored, without the columns that `withheld_columns` names."""
-    values = {k: v for k, v in row.values.items() if k != ROW_ID and k not in withheld}
+    values = {k: v for k, v in row.values.items() if k not in withheld}
     assert row.reject
     return {"row": values, **row.reject._asdict()}
 

@@ -4,6 +4,7 @@
 import apache_beam as beam
 from rowpact_runtime.beam.ask import Ask
 from rowpact_runtime.beam.batch import Batch, Run
+from rowpact_runtime.beam.begin import Begin
 from rowpact_runtime.beam.flags import Flags
 from rowpact_runtime.beam.folder import Folder
 from rowpact_runtime.beam.ledger import FileLedger
@@ -42,11 +43,13 @@ BATCH = Batch(
     ledger=FileLedger("out/gemma_pizza_local_ledger"),
     max_calls=100000,
     max_reject_rate=0.1,
+    max_shrink=0.5,
 )
 
 
 def build(pipeline: beam.Pipeline, flags: Flags) -> None:
     run = Run(BATCH, flags)
     rows = pipeline | "Read" >> ReadInline(SOURCE, INPUT)
+    rows |= "Begin" >> Begin(run)
     rows |= "Step complete" >> Ask(COMPLETE_STEP, MODEL, run)
     rows | "Publish" >> Publish(run)

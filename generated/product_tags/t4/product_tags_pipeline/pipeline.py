@@ -4,6 +4,7 @@
 import apache_beam as beam
 from rowpact_runtime.beam.ask import Ask
 from rowpact_runtime.beam.batch import Batch, Run
+from rowpact_runtime.beam.begin import Begin
 from rowpact_runtime.beam.flags import Flags
 from rowpact_runtime.beam.folder import Folder
 from rowpact_runtime.beam.identify import Identify
@@ -68,12 +69,14 @@ BATCH = Batch(
     ledger=FileLedger("gs://my-bucket/product_tags_ledger"),
     max_calls=100000,
     max_reject_rate=0.1,
+    max_shrink=0.5,
 )
 
 
 def build(pipeline: beam.Pipeline, flags: Flags) -> None:
     run = Run(BATCH, flags)
     rows = pipeline | "Read" >> ReadFiles(SOURCE, INPUT)
+    rows |= "Begin" >> Begin(run)
     rows |= "Identify rows" >> Identify(INPUT)
     rows |= "Step tag" >> Ask(TAG_STEP, MODEL, run)
     rows | "Publish" >> Publish(run)

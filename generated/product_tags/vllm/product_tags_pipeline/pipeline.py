@@ -4,6 +4,7 @@
 import apache_beam as beam
 from rowpact_runtime.beam.ask import Ask
 from rowpact_runtime.beam.batch import Batch, Run
+from rowpact_runtime.beam.begin import Begin
 from rowpact_runtime.beam.bigquery.ledger import TableLedger
 from rowpact_runtime.beam.bigquery.source import ReadTable, TableSource
 from rowpact_runtime.beam.bigquery.table import FitTable, Table
@@ -70,12 +71,14 @@ BATCH = Batch(
     ledger=TableLedger("my-project.shop.product_tags_ledger"),
     max_calls=100000,
     max_reject_rate=0.1,
+    max_shrink=0.5,
 )
 
 
 def build(pipeline: beam.Pipeline, flags: Flags) -> None:
     run = Run(BATCH, flags)
     rows = pipeline | "Read" >> ReadTable(SOURCE, INPUT)
+    rows |= "Begin" >> Begin(run)
     rows |= "Identify rows" >> Identify(INPUT)
     rows |= "Step tag" >> Ask(TAG_STEP, MODEL, run)
     rows |= "Fit the table" >> FitTable(BATCH)

@@ -4,6 +4,7 @@
 import apache_beam as beam
 from rowpact_runtime.beam.ask import Ask
 from rowpact_runtime.beam.batch import Batch, Run
+from rowpact_runtime.beam.begin import Begin
 from rowpact_runtime.beam.flags import Flags
 from rowpact_runtime.beam.folder import Folder
 from rowpact_runtime.beam.identify import Identify
@@ -71,12 +72,14 @@ BATCH = Batch(
     ledger=FileLedger("out/review_sentiment_ledger"),
     max_calls=100000,
     max_reject_rate=0.1,
+    max_shrink=0.5,
 )
 
 
 def build(pipeline: beam.Pipeline, flags: Flags) -> None:
     run = Run(BATCH, flags)
     rows = pipeline | "Read" >> ReadFiles(SOURCE, INPUT)
+    rows |= "Begin" >> Begin(run)
     rows |= "Identify rows" >> Identify(INPUT)
     rows |= "Step classify" >> Ask(CLASSIFY_STEP, MODEL, run)
     rows |= "Step recommend" >> Ask(RECOMMEND_STEP, MODEL, run)

@@ -2,7 +2,7 @@
 """The contract, the prompts and the flow."""
 
 import apache_beam as beam
-from rowpact_runtime.beam.bigquery.outlet import TableOutlet
+from rowpact_runtime.beam.bigquery.stream_table import StreamTable
 from rowpact_runtime.beam.flags import Flags
 from rowpact_runtime.beam.streaming.ask import AskStream
 from rowpact_runtime.beam.streaming.deliver import Deliver
@@ -63,8 +63,8 @@ STREAM = Stream(
     name="review_stream.l4",
     input=INPUT,
     steps=(CLASSIFY_STEP, RECOMMEND_STEP),
-    sink=TableOutlet("my-project.shop.review_labels"),
-    rejects=TableOutlet("my-project.shop.review_labels_rejects"),
+    sink=StreamTable("my-project.shop.review_labels"),
+    rejects=StreamTable("my-project.shop.review_labels_rejects"),
 )
 
 

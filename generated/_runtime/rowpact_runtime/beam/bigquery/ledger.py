@@ -1,7 +1,9 @@
 """A ledger in a table. Answers are inserted as they arrive."""
 
+import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -9,16 +11,16 @@ from typing import Any
 import apache_beam as beam
 from google.cloud import bigquery
 
-from ...core.columns import Column
+from ...core.columns import Column, Values
 from ...core.engine import RunStopped
-from ...core.ledger import ROLE, Entry
+from ...core.ledger import ROLES, Entry, Namespaces
 from .clients import client_for, quoted
 from .inserts import insert
-from .ownership import find_or_create, mark, require_own
-from .reading import ReadRecords, Selection
+from .ownership import LABEL, create, find, mark, require_own
+from .reading import Selection, records
 from .schema import table_row, table_schema
 
-ENTRY = ("key", "answered_at", "text", "status")
+# `shelf` is an entry's namespace and `lot` its shard, under the names that format 1 gave them.
 COLUMNS = (
     Column("shelf", "string", description="Names the model and the task."),
     Column("key", "string", description="A hash of the prompt."),
@@ -28,8 +30,20 @@ COLUMNS = (
     Column("lot", "string", description="Names the requests that were asked together."),
     Column("receipt", "string", description="Names the rows that were written together."),
     Column("written_at", "timestamp"),
+    # Format 2 adds these.
+    Column("step", "string", nullable=True),
+    Column("fingerprint", "string", nullable=True),
+    Column("inputs", "string", nullable=True, description="A hash of the values in the prompt."),
+    Column("source_rows", "array", items=Column("", "string"), description="Hashes of keys."),
+    Column("max_tokens", "integer", nullable=True),
+    Column("finish_reason", "string", nullable=True),
+    Column("tokens_in", "integer", nullable=True),
+    Column("tokens_out", "integer", nullable=True),
+    Column("confidence", "number", nullable=True),
+    Column("escaped_text", "string", nullable=True, description="As JSON, if it is not Unicode."),
 )
-RECALL = "SELECT key, answered_at, text, status FROM {table} WHERE shelf = @shelf AND lot = @lot"
+FIELDS = ("answered_at", "escaped_text", *(name for name in Entry._fields if name != "at"))
+RECALL = "SELECT {fields} FROM {table} WHERE shelf = @shelf"
 # BigQuery refuses to delete rows that may still be in its streaming buffer.
 PRUNE = """DELETE FROM {table} WHERE receipt NOT IN UNNEST(@kept)
 AND written_at < TIMESTAMP_SUB(CURRENT_TIMESTAMP(), INTERVAL 90 MINUTE)"""
@@ -39,41 +53,106 @@ AND written_at < TIMESTAMP_SUB(CURRENT_TIMESTAMP(), INTERVAL 90 MINUTE)"""
 class TableLedger:
     name: str
     kms_key: str | None = None
+    shared_with: tuple[str, ...] = ()
+    most_keys = 20_000  # They go into a filter, which may be a megabyte long.
 
     def __str__(self) -> str:
         return self.name
 
+    def check(self, owner: str) -> None:
+        if table := find(self.name):
+            self._current_label(table, owner)
+
     def claim(self, owner: str) -> None:
-        label = mark(owner, ROLE)
-        layout = {"schema": table_schema(COLUMNS), "clustering_fields": ["shelf", "lot"]}
-        require_own(self.name, find_or_create(self.name, label, self.kms_key, **layout), label)
+        schema = table_schema(COLUMNS)
+        if not (table := find(self.name)):
+            layout = {"schema": schema, "clustering_fields": ["shelf", "lot"]}
+            create(self.name, mark(owner, ROLES[0]), self.kms_key, **layout)
+            return
+        label = self._current_label(table, owner)
+        present = {field.name for field in table.schema}
+        added = [field for field in schema if field.name not in present]
+        if added or table.labels[LABEL] != label:
+            # One request changes both, so the table is in one format or the other.
+            table.schema, table.labels = [*table.schema, *added], table.labels | {LABEL: label}
+            client_for(self.name).update_table(table, ["schema", "labels"])
 
-    def read(self, pipeline: Any, shelf: str) -> Any:
-        selection = Selection(self.name, ENTRY, f"shelf = '{shelf}'")
-        records = pipeline | "Read ledger" >> ReadRecords(selection)
-        return records | "Entries" >> beam.Map(_entry)
+    def read(self, keys: Any, namespaces: Namespaces) -> Any:
+        return (
+            keys
+            | "Open" >> beam.FlatMap(self._streams, namespaces)
+            | beam.Reshuffle()
+            | "Fetch" >> beam.FlatMap(_found)
+        )
 
-    def record(self, shelf: str, entries: list[Entry], lot: str) -> str:
+    def record(self, namespace: str, entries: list[Entry], shard: str) -> str:
         receipt, now = uuid.uuid4().hex, datetime.now(UTC).isoformat()
-        shared = {"shelf": shelf, "lot": lot, "receipt": receipt, "written_at": now}
-        rows = [table_row(shared | dict(zip(ENTRY, e, strict=True)), COLUMNS) for e in entries]
+        shared = {"shelf": namespace, "lot": shard, "receipt": receipt, "written_at": now}
+        rows = [table_row(shared | _record(entry), COLUMNS) for entry in entries]
         if invalid := insert(self.name, rows):
             raise RunStopped(f"cannot record answers in {self.name}: {invalid.popitem()[1]}")
         return receipt
 
-    def recall(self, shelf: str, lot: str) -> Iterator[Entry]:
-        wanted = {"shelf": shelf, "lot": lot}.items()
-        parameters = [bigquery.ScalarQueryParameter(name, "STRING", v) for name, v in wanted]
-        return map(_entry, self._query(RECALL, parameters))
+    def recall(self, namespace: str, shard: str | None = None) -> Iterator[Entry]:
+        sql, parameters = RECALL, [bigquery.ScalarQueryParameter("shelf", "STRING", namespace)]
+        if shard:
+            sql += " AND lot = @lot"
+            parameters.append(bigquery.ScalarQueryParameter("lot", "STRING", shard))
+        return map(_entry, self._query(sql, parameters))
+
+    def reserve(self) -> AbstractContextManager[Callable[[], None]]:
+        return nullcontext(lambda: None)
 
     def keep_only(self, receipts: list[Any]) -> None:
         self._query(PRUNE, [bigquery.ArrayQueryParameter("kept", "STRING", receipts)])
 
+    def compact(self, published: Any) -> None:
+        """BigQuery does this by itself."""
+
+    def _current_label(self, table: Any, owner: str) -> str:
+        for each in (owner, *self.shared_with):
+            if table.labels.get(LABEL) in [mark(each, role) for role in ROLES]:
+                return mark(each, ROLES[0])
+        require_own(self.name, table, label := mark(owner, ROLES[0]))
+        return label
+
+    def _streams(self, keys: Any, namespaces: Namespaces) -> list[str]:
+        """Namespaces and keys are hexadecimal, so they need no quoting."""
+        where = f"shelf IN ({_listed(namespaces)})"
+        if keys is None:
+            return Selection(self.name, FIELDS, where).streams_with_repeats("written_at")
+        if not keys:
+            return []
+        return Selection(self.name, FIELDS, f"{where} AND key IN ({_listed(keys)})").streams()
+
     def _query(self, sql: str, parameters: list[Any]) -> Any:
         config = bigquery.QueryJobConfig(query_parameters=parameters)
-        query = sql.format(table=quoted(self.name))
+        query = sql.format(table=quoted(self.name), fields=", ".join(map(quoted, FIELDS)))
         return client_for(self.name).query_and_wait(query, job_config=config)
 
 
-def _entry(record: Any) -> Any:
-    return tuple(record[name] for name in ENTRY)
+def _listed(hashes: Any) -> str:
+    return ", ".join(f"'{each}'" for each in hashes)
+
+
+def _found(stream: str) -> Iterator[Any]:
+    return ((_entry(record), False) for record in records(stream))
+
+
+def _record(entry: Entry) -> Values:
+    # BigQuery cannot store half of a surrogate pair, and its escape would pass for an answer.
+    text = entry.text.encode(errors="backslashreplace").decode()
+    return entry._asdict() | {
+        "answered_at": entry.at,
+        "text": text,
+        "escaped_text": None if text == entry.text else json.dumps(entry.text),
+        "source_rows": list(entry.source_rows),
+    }
+
+
+def _entry(record: Any) -> Entry:
+    fields = {name: record[name] for name in FIELDS if record[name] is not None}
+    if escaped := fields.pop("escaped_text", None):
+        fields["text"] = json.loads(escaped)
+    fields["source_rows"] = tuple(fields.get("source_rows", ()))
+    return Entry(at=fields.pop("answered_at"), **fields)

@@ -1,6 +1,7 @@
 """A pipeline replaces only the tables that it created. A label says whose each one is."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from google.api_core.exceptions import NotFound
@@ -18,21 +19,25 @@ def mark(owner: str, role: str) -> str:
     return f"{role}_{re.sub('[^a-z0-9_-]', '-', owner.lower())[:40]}_{digest(owner)[:8]}"
 
 
-def find_or_create(name: str, label: str, kms_key: str | None, **properties: Any) -> Any:
+def find(name: str) -> Any:
+    """The table, or None if it can be created."""
     client = client_for(name)
-    try:
+    with suppress(NotFound):
         return client.get_table(name)
-    except NotFound:
-        table = bigquery.Table(name)
-    for key, value in {"labels": {LABEL: label}, **properties}.items():
-        setattr(table, key, value)
-    if kms_key:
-        table.encryption_configuration = bigquery.EncryptionConfiguration(kms_key)
     try:
         client.get_dataset(name.rsplit(".", 1)[0])
     except NotFound:
         raise RunStopped(f"cannot create {name}: create its dataset first") from None
-    return client.create_table(table)
+    return None
+
+
+def create(name: str, label: str, kms_key: str | None, **properties: Any) -> Any:
+    table = bigquery.Table(name)
+    for key, value in {"labels": {LABEL: label}, **properties}.items():
+        setattr(table, key, value)
+    if kms_key:
+        table.encryption_configuration = bigquery.EncryptionConfiguration(kms_key)
+    return client_for(name).create_table(table)
 
 
 def require_own(name: str, table: Any, label: str) -> None:

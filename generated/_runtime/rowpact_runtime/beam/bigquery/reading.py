@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import apache_beam as beam
@@ -11,6 +12,9 @@ from google.cloud import bigquery
 
 from ...core.columns import Values
 from .clients import client_for, quoted, read_client
+
+# A row's own time is from before its insert, which may have been retried for a while.
+MARGIN = timedelta(hours=2)
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,18 @@ class Selection:
             return []
         job.result()
         return _open(client, job.destination)
+
+    def streams_with_repeats(self, written_at: str) -> list[str]:
+        """For a table too large for a query, whose result may be 10 GB: only fresh inserts go
+        through one. A row may come twice. `written_at` is the column with each row's time."""
+        client = client_for(self.table)
+        table = client.get_table(self.table)
+        streams = _open(client, table, selected_fields=self.fields, row_restriction=self.where)
+        if table.streaming_buffer:
+            oldest = table.streaming_buffer.oldest_entry_time or datetime.now(UTC)
+            fresh = f"{quoted(written_at)} >= TIMESTAMP '{(oldest - MARGIN).isoformat()}'"
+            streams += replace(self, where=f"({self.where}) AND {fresh}").streams()
+        return streams
 
     def _query(self) -> str:
         query = f"SELECT {_listed(self.fields)} FROM {quoted(self.table)}"

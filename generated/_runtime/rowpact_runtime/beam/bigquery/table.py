@@ -22,7 +22,7 @@ from ..batch import Batch
 from ..oversize import reject_parts
 from ..storage import delete_folder, open_file
 from .clients import client_for
-from .ownership import find_or_create, mark, require_own
+from .ownership import create, find, mark, require_own
 from .schema import refusal, table_row, table_schema
 
 ROW_BYTES = 99_000_000  # A load job's limit is 100 MB.
@@ -39,10 +39,20 @@ class Table:
     def __str__(self) -> str:
         return self.name
 
+    def check(self, owner: str, role: str) -> None:
+        if table := find(self.name):
+            require_own(self.name, table, mark(owner, role))
+
     def claim(self, owner: str, role: str) -> None:
         # A new table has no schema until it is published, so no query mistakes it for empty output.
         label = mark(owner, role)
-        require_own(self.name, find_or_create(self.name, label, self.kms_key), label)
+        require_own(self.name, find(self.name) or create(self.name, label, self.kms_key), label)
+
+    def is_published(self) -> bool:
+        return bool(client_for(self.name).get_table(self.name).schema)
+
+    def count_rows(self) -> int:
+        return client_for(self.name).get_table(self.name).num_rows or 0
 
     def stage(self, records: Any, columns: Sequence[Column], run_id: str) -> Any:
         return (
@@ -111,14 +121,16 @@ def _screened(row: Any, columns: Any) -> Any:
 
 
 def _sharded_lines(placed: Any, columns: Any) -> Iterator[tuple[int, bytes]]:
-    for record in reject_parts(placed[1], ROW_BYTES) if columns == REJECT_COLUMNS else [placed[1]]:
+    _, whole = placed
+    for record in reject_parts(whole, ROW_BYTES) if columns == REJECT_COLUMNS else [whole]:
         line = json.dumps(table_row(record, columns), ensure_ascii=False).encode() + b"\n"
         yield zlib.crc32(line) % STAGED_FILES, line
 
 
 def _write_shard(shard: Any, folder: str) -> str:
-    path = f"{folder}/{shard[0]}.jsonl"
+    number, lines = shard
+    path = f"{folder}/{number}.jsonl"
     with FileSystems.create(path) as file:
-        for line in shard[1]:
+        for line in lines:
             file.write(line)
     return path

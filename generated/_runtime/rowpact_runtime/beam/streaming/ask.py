@@ -1,70 +1,120 @@
 """Answer one step for the rows of a stream."""
 
+import logging
+import threading
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.metrics import Metrics
 from apache_beam.ml.inference.base import ModelHandler, RunInference
 
-from ...core.engine import Engine, Model, Request
-from ...core.identity import request_for
-from ...core.rows import answered, skipped
+from ...core.engine import Engine, Model
+from ...core.executor import Call, Executor
+from ...core.rows import Row
 from ...core.steps import Step
 from ..engines import engine_for
-from .crashes import counting_crashes
-from .culprits import answer_rest
-from .gather import FULL, Answers, Gatherer
+from ..tally import NAMESPACE
+from .gather import FULL, Gatherer, Replies
 from .stream import Stream
-from .watch import Watch
+from .watch import Watch, counting_crashes
+
+HOUR = 3600.0
 
 
 class AskStream(beam.PTransform):
-    def __init__(self, step: Step, model: Model, stream: Stream, latency: float) -> None:
+    def __init__(
+        self,
+        step: Step,
+        model: Model,
+        stream: Stream,
+        latency: float,
+        calls_per_worker_day: float | None = None,
+    ) -> None:
         """`latency` is the most seconds that a row waits for its batch to fill."""
         super().__init__()
-        self.step, self.model, self.stream, self.latency = step, model, stream, latency
+        self.step, self.model, self.stream = step, model, stream
+        self.latency, self.calls_per_worker_day = latency, calls_per_worker_day
 
     def expand(self, rows: Any) -> Any:
-        self.model.identity()  # A missing model stops the launch, and all workers get one version.
+        # Here a missing model stops the launch, and all workers get one version.
+        executor = Executor(self.step, self.model.identity())
         watch = self.stream.watch(rows.pipeline)
-        return rows | RunInference(_Handler(self.step, self.model, watch, self.latency))
+        handler = _Handler(executor, self.model, watch, self.latency, self.calls_per_worker_day)
+        return rows | RunInference(handler)
+
+
+class Allowance:
+    """Keeps a worker to its calls a day. It may run one hour's calls ahead."""
+
+    def __init__(self, step: str, calls_per_day: float) -> None:
+        self.step, self.seconds_a_call = step, 24 * HOUR / calls_per_day
+        self.lock = threading.Lock()
+        self.spent_until = time.monotonic()
+
+    def spend(self, calls: int) -> None:
+        """Wait until these calls are within the allowance. Their messages stay in Pub/Sub."""
+        with self.lock:
+            now = time.monotonic()
+            self.spent_until = max(self.spent_until, now) + calls * self.seconds_a_call
+            wait = self.spent_until - HOUR - now
+        if wait > 0:
+            Metrics.counter(NAMESPACE, f"calls_delayed.{self.step}").inc(calls)
+            logging.error(
+                "Step %s has reached max_calls_per_day, and waits %.0f s. Messages are piling up "
+                "in the subscription: raise the cap before their retention ends.",
+                self.step,
+                wait,
+            )
+            time.sleep(wait)
 
 
 class _Handler(ModelHandler):
-    def __init__(self, step: Step, model: Model, watch: Watch, latency: float) -> None:
+    def __init__(
+        self,
+        executor: Executor,
+        model: Model,
+        watch: Watch,
+        latency: float,
+        calls_per_day: float | None,
+    ) -> None:
         super().__init__(min_batch_size=FULL, max_batch_size=FULL)
-        self.step, self.model, self.watch, self.latency = step, model, watch, latency
+        self.executor, self.model, self.watch = executor, model, watch
+        self.latency, self.calls_per_day = latency, calls_per_day
 
     def load_model(self) -> Gatherer:
         """RunInference shares what this returns among a worker's threads."""
         return self.watch.persist(self._load)
 
     def _load(self) -> Gatherer:
-        with counting_crashes(self.step.name), engine_for(self.model):
-            return Gatherer(partial(engine_for, self.model), self._ask, self.latency)
+        step = self.executor.step.name
+        allowance = Allowance(step, self.calls_per_day) if self.calls_per_day else None
+        with counting_crashes(step), engine_for(self.model):
+            ask = partial(self._ask, allowance)
+            return Gatherer(partial(engine_for, self.model), ask, self.latency)
 
-    def _ask(self, engine: Engine, requests: Sequence[Request]) -> Answers:
-        answers: Answers = {}
-        self.watch.persist(partial(answer_rest, self.step.task, engine, requests, answers))
-        return answers
+    def _ask(self, allowance: Allowance | None, engine: Engine, calls: Sequence[Call]) -> Replies:
+        replies: Replies = {}
 
-    def get_num_bytes(self, batch: Sequence[Any]) -> int:
+        def ask_the_rest() -> None:
+            for reply in self.executor.ask(engine, [c for c in calls if c.key not in replies]):
+                replies[reply.entry.key] = reply
+            if self.executor.step.format == "vector":
+                # One of another length is a broken set-up, which the watch must see.
+                for reply in replies.values():
+                    self.executor.step.judge(reply.entry.answer)
+
+        if allowance:
+            allowance.spend(len(calls))
+        self.watch.persist(ask_the_rest)
+        return replies
+
+    def get_num_bytes(self, batch: Sequence[Row]) -> int:
         return 0  # The default pickles every row.
 
     def run_inference(
-        self, batch: Sequence[Any], model: Gatherer, inference_args: Any = None
-    ) -> Any:
-        step = self.step
-        requests = {
-            index: request_for(step, row.values)
-            for index, row in enumerate(batch)
-            if not row.reject and step.applies_to(row.values)
-        }
-        answers = model.answer(list(requests.values())) if requests else {}
-        rows = [row if row.reject else skipped(row, step) for row in batch]
-        for index, request in requests.items():
-            # Vectors of another length are a broken set-up.
-            verdict = self.watch.persist(partial(step.judge, answers[request.key]))
-            rows[index] = answered(batch[index], verdict)
-        return rows
+        self, batch: Sequence[Row], model: Gatherer, inference_args: Any = None
+    ) -> list[Row]:
+        return [served.row for served in self.executor.run(batch, model.replies_to)]

@@ -33,7 +33,7 @@ class Deliver(beam.PTransform):
         refused = (
             parts[OUTPUT]
             | "Write output" >> _write(stream.sink, columns, watch)
-            | "Refused" >> beam.MapTuple(_sink_reject, withheld)
+            | "Refused" >> beam.Map(_sink_reject, withheld)
         )
         return (
             (parts[REJECTED], refused)
@@ -45,8 +45,8 @@ class Deliver(beam.PTransform):
 
 
 @beam.ptransform_fn  # type: ignore[untyped-decorator]
-def _write(records: Any, outlet: Any, columns: Any, watch: Watch) -> Any:
-    return outlet.write(records, columns, watch)
+def _write(records: Any, sink: Any, columns: Any, watch: Watch) -> Any:
+    return sink.write(records, columns, watch)
 
 
 def _sort(row: Any, withheld: frozenset[str], columns: Any) -> Iterator[Any]:
@@ -57,7 +57,8 @@ def _sort(row: Any, withheld: frozenset[str], columns: Any) -> Iterator[Any]:
         yield {column.name: row.values[column.name] for column in columns}
 
 
-def _sink_reject(record: Any, why: Any, withheld: frozenset[str]) -> Any:
+def _sink_reject(refused: Any, withheld: frozenset[str]) -> Any:
+    record, why = refused
     return reject_record(Row(record, Place("", 0, "", 0), Reject(None, "sink", why)), withheld)
 
 
@@ -67,7 +68,9 @@ def _counted_parts(reject: Any, limit: int) -> Any:
 
 
 def _stop(refused: Any, watch: Watch) -> None:
+    _, why = refused
+
     def fail() -> NoReturn:
-        raise RunStopped(f"the rejects cannot be written: {refused[1]}")
+        raise RunStopped(f"the rejects cannot be written: {why}")
 
     watch.persist(fail)

@@ -9,18 +9,19 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 
-from ...core.engine import Answer, Engine, Request
+from ...core.engine import Engine
+from ...core.executor import Call, Reply
 
 FULL = 256
 
-Answers = dict[str, Answer]
+Replies = dict[str, Reply]
 
 
 class _Batch:
     def __init__(self) -> None:
-        self.requests: dict[str, Request] = {}
+        self.calls: dict[str, Call] = {}
         self.full = threading.Event()
-        self.answers: Future[Answers] = Future()
+        self.replies: Future[Replies] = Future()
 
 
 class Gatherer:
@@ -29,34 +30,35 @@ class Gatherer:
     def __init__(
         self,
         borrow: Callable[[], AbstractContextManager[Engine]],
-        ask: Callable[[Engine, Sequence[Request]], Answers],
+        ask: Callable[[Engine, Sequence[Call]], Replies],
         latency: float,
     ) -> None:
         self.borrow, self.ask, self.latency = borrow, ask, latency
         self.lock = threading.Lock()
         self.open: _Batch | None = None
 
-    def answer(self, requests: Sequence[Request]) -> Answers:
+    def replies_to(self, calls: Sequence[Call]) -> list[Reply]:
         with self.lock:
             leads = self.open is None
             batch = self.open = self.open or _Batch()
-            batch.requests |= {request.key: request for request in requests}
-            if len(batch.requests) >= FULL:
+            batch.calls |= {call.key: call for call in calls}
+            if len(batch.calls) >= FULL:
                 self.open = None
                 batch.full.set()
         if leads:
             self._lead(batch)
-        return batch.answers.result()
+        replies = batch.replies.result()
+        return [replies[call.key] for call in calls]
 
     def _lead(self, batch: _Batch) -> None:
         try:
             batch.full.wait(self.latency)
             with self.borrow() as engine:
                 self._close(batch)
-                batch.answers.set_result(self.ask(engine, list(batch.requests.values())))
+                batch.replies.set_result(self.ask(engine, list(batch.calls.values())))
         except BaseException as error:
             self._close(batch)
-            batch.answers.set_exception(error)
+            batch.replies.set_exception(error)
 
     def _close(self, batch: _Batch) -> None:
         with self.lock:

@@ -13,10 +13,10 @@ from google.cloud import pubsub
 from ...core.columns import Column
 from ...core.engine import RunStopped
 from ...core.identity import digest
-from ...core.rows import ROW_ID, Place, Row, checked_row, unreadable_row
+from ...core.rows import Place, Row, checked_row, unreadable_row
 from ...io.records import object_reader
 from ...io.source import FileSource
-from .lookup import looking_up
+from .topic import looking_up
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class _Parse(beam.DoFn):
             # The value may be there under another name, and the message cannot be read again.
             whole = unreadable_row(self.columns, text, place, "")
             row = row._replace(values=row.values | whole.values)
-        yield row._replace(values=row.values | {ROW_ID: message_id or digest(repr(message.data))})
+        yield row._replace(identity=message_id or digest(repr(message.data)))
 
     def _text_row(self, text: str, place: Place) -> Row:
         found = {self.columns[0].name: text or None}

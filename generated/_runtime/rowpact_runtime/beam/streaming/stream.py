@@ -10,15 +10,18 @@ from ..dataflow_jobs import Jobs
 from .watch import Watch
 
 
-class Outlet(Protocol):
+class StreamSink(Protocol):
     """One that holds rows after their messages are acknowledged also has `flush`."""
 
     @property
     def max_bytes(self) -> int:
         """The size of the largest record that it takes, as JSON."""
 
+    def check(self, owner: str, role: str, columns: Sequence[Column]) -> None:
+        """Stop unless it can take these columns. It writes nothing."""
+
     def prepare(self, owner: str, role: str, columns: Sequence[Column]) -> None:
-        """At launch: stop unless it can take these columns."""
+        """At launch: check it, and create or mark it."""
 
     def write(self, records: Any, columns: Sequence[Column], watch: Watch) -> Any:
         """Write the records. Return (record, why) for those that it cannot take."""
@@ -29,9 +32,9 @@ class Stream:
     name: str
     input: Sequence[Column]
     steps: Sequence[Step]
-    sink: Outlet
-    rejects: Outlet
+    sink: StreamSink
+    rejects: StreamSink
 
     def watch(self, pipeline: Any) -> Watch:
-        flushes = [outlet.flush for outlet in (self.sink, self.rejects) if hasattr(outlet, "flush")]
+        flushes = [sink.flush for sink in (self.sink, self.rejects) if hasattr(sink, "flush")]
         return Watch(Jobs.of(pipeline.options), flushes)

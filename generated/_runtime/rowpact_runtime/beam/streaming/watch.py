@@ -8,9 +8,10 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from google.api_core.exceptions import BadRequest, Conflict, RetryError
@@ -22,6 +23,7 @@ FAULT_SECONDS = 30 * 60.0
 OUTAGE_SECONDS = 6 * 3600.0
 FIRST_PAUSE_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 60.0
+MOST_CRASHES = 4
 OUTAGES = (Unavailable, ConnectionError, TimeoutError, socket.gaierror, RetryError)
 
 T = TypeVar("T")
@@ -30,7 +32,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Watch:
     jobs: Jobs
-    # One for each outlet that holds acknowledged rows. It returns when they are written.
+    # One for each sink that holds acknowledged rows. It returns when they are written.
     flushes: Sequence[Callable[[], None]] = ()
 
     def persist(self, action: Callable[[], T]) -> T:
@@ -53,7 +55,7 @@ class Watch:
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
 
     def _end(self, job_id: str, cause: Exception) -> bool:
-        """A drain never ends while a bundle fails, and a cancel drops the rows that outlets hold."""
+        """A drain never ends while a bundle fails, and a cancel drops the rows that sinks hold."""
         logging.critical("The stream is stopping, and its messages stay in Pub/Sub: %s", cause)
         try:
             if self.flushes:
@@ -82,3 +84,28 @@ def is_outage(error: BaseException | None) -> bool:
 def _own_job() -> str | None:
     """Beam's boot program sets both variables on a Dataflow worker."""
     return os.environ.get("WORKER_ID") and os.environ.get("JOB_ID")
+
+
+@contextmanager
+def counting_crashes(step: str) -> Iterator[None]:
+    """Notice a model whose loading kills the worker's process, as for lack of memory.
+
+    The file gains a byte for each try, and is left only by a process that dies.
+    """
+    # Beam's boot program names a folder that outlives the worker's container.
+    folder = os.environ.get("SEMI_PERSISTENT_DIRECTORY", "")
+    if not os.access(folder, os.W_OK):
+        yield
+        return
+    file = Path(folder, f"loading-{os.environ.get('WORKER_ID')}-{step}")
+    crashes = file.stat().st_size if file.exists() else 0
+    if crashes >= MOST_CRASHES:
+        raise RunStopped(
+            f"the worker died {crashes} times while it loaded the model of step {step}: "
+            "choose a `machine_type` with more memory"
+        )
+    file.write_bytes(b"." * (crashes + 1))
+    try:
+        yield
+    finally:
+        file.unlink(missing_ok=True)

@@ -12,32 +12,40 @@ from ...core.engine import RunStopped
 from ..streaming.watch import Watch
 from .clients import client_for
 from .inserts import REQUEST_BYTES, REQUEST_ROWS, insert
-from .ownership import LABEL, find_or_create, mark, require_own
+from .ownership import LABEL, create, find, mark, require_own
 from .schema import refusal, table_row, table_schema
 
 SYNONYMS = {"INT64": "INTEGER", "FLOAT64": "FLOAT", "BOOL": "BOOLEAN", "STRUCT": "RECORD"}
 
 
 @dataclass(frozen=True)
-class TableOutlet:
+class StreamTable:
     name: str
     kms_key: str | None = None
     max_bytes = REQUEST_BYTES
 
+    def check(self, owner: str, role: str, columns: Sequence[Column]) -> None:
+        if table := find(self.name):
+            self._added_fields(table, mark(owner, f"stream-{role}"), table_schema(columns))
+
     def prepare(self, owner: str, role: str, columns: Sequence[Column]) -> None:
         """Create the table. One that was made by hand, to partition it, must suit the contract."""
         label, wanted = mark(owner, f"stream-{role}"), table_schema(columns)
-        table = find_or_create(self.name, label, self.kms_key, schema=wanted)
+        table = find(self.name) or create(self.name, label, self.kms_key, schema=wanted)
+        if added := self._added_fields(table, label, wanted):
+            table.schema = [*table.schema, *added]
+            client_for(self.name).update_table(table, ["schema"])
+
+    def _added_fields(self, table: Any, label: str, wanted: Sequence[Any]) -> list[Any]:
+        """What a table of ours must gain. Stop if the table still could not take the rows."""
         added = []
         if LABEL in table.labels:
             require_own(self.name, table, label)
             present = {field.name.lower() for field in table.schema}
             added = [_optional(field) for field in wanted if field.name.lower() not in present]
-        table.schema = [*table.schema, *added]
-        if problem := next(_mismatches(wanted, table.schema), None):
+        if problem := next(_mismatches(wanted, [*table.schema, *added]), None):
             raise RunStopped(f"{self.name} {problem}: alter it, or choose another table")
-        if added:
-            client_for(self.name).update_table(table, ["schema"])
+        return added
 
     def write(self, records: Any, columns: Sequence[Column], watch: Watch) -> Any:
         return (

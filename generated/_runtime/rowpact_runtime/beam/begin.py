@@ -1,0 +1,119 @@
+"""What a batch run does before it pays: claim its places, take its rows and count them."""
+
+import os
+import socket
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.transforms.window import GlobalWindows
+from filelock import FileLock, Timeout
+
+from ..core.engine import RunStopped
+from ..core.gate import shrinkage
+from ..core.identity import digest
+from ..core.ledger import RUNS, LastRun
+from .batch import Batch, Run
+from .flags import AT_END
+from .storage import explained
+
+
+class Begin(beam.PTransform):
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self.run = run
+
+    def expand(self, rows: Any) -> Any:
+        run, batch, flags = self.run, self.run.batch, self.run.flags
+        if flags.prune:
+            _check_prune(batch)
+        batch.sink.claim(batch.name, "output")
+        batch.rejects.claim(batch.name, "rejects")
+        batch.ledger.claim(batch.name)
+        _lock(batch)
+        for sink in (batch.sink, batch.rejects):
+            AT_END.callback(_discard, sink, flags.run_id)
+        run.last_run = LastRun.of(batch.name, batch.ledger.recall(RUNS))
+        before = 0 if flags.allow_shrink else _rows_before(run)
+
+        if batch.limit:
+            first = beam.combiners.Top.Of(batch.limit, key=attrgetter("place"), reverse=True)
+            rows = rows | "Limit" >> first | "Each" >> beam.FlatMap() | beam.Reshuffle()
+        counts = beam.pvalue.AsIter(rows | "Count" >> beam.ParDo(_Count()))
+        check = beam.Map(_check_size, counts, before, batch.max_shrink)
+        run.source_rows = rows.pipeline | beam.Impulse() | "Check the size" >> check
+        return rows
+
+
+def _check_prune(batch: Batch) -> None:
+    if batch.limit:
+        raise RunStopped(
+            f"--prune would delete the answers of every row past the `limit` of {batch.limit:,}: "
+            "remove the limit first"
+        )
+    if batch.ledger.shared_with:
+        raise RunStopped(
+            f"--prune would delete the answers of {batch.ledger.shared_with[0]}, "
+            f"which shares {batch.ledger}"
+        )
+
+
+def _lock(batch: Batch) -> None:
+    """The system frees the lock when its process dies, so a dead run never blocks the next."""
+    ledger = str(batch.ledger)
+    if os.path.isdir(ledger):
+        path = os.path.abspath(f"{ledger}/.lock")
+    else:
+        path = f"{tempfile.gettempdir()}/rowpact-{digest(ledger)}.lock"
+    holder = Path(f"{path}.holder")
+    try:
+        with explained("lock", ledger):
+            AT_END.enter_context(FileLock(path, blocking=False, is_singleton=True))
+            started = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())
+            process = f"process {os.getpid()} on {socket.gethostname()}"
+            holder.write_text(f"{batch.name}, {process}, since {started}", "utf-8")
+    except RunStopped as error:
+        if not isinstance(error.__cause__, Timeout):
+            raise
+        who = holder.read_text("utf-8") if holder.exists() else "just started"
+        raise RunStopped(f"another run is using {ledger} ({who}): wait for it to end") from None
+    AT_END.callback(holder.unlink, missing_ok=True)
+
+
+def _discard(sink: Any, run_id: str) -> None:
+    """A run that fails may have filled the disk with staged parts."""
+    with suppress(RunStopped):  # The run's own error says more.
+        sink.discard(run_id)
+
+
+def _rows_before(run: Run) -> int:
+    """The source rows behind what this run would replace or prune."""
+    sink, last_run = run.batch.sink, run.last_run
+    if not (sink.is_published() or run.flags.prune):
+        return 0
+    if last_run and (last_run.sink == str(sink) or run.flags.prune):
+        return last_run.source_rows
+    return sink.count_rows() if sink.is_published() else 0
+
+
+class _Count(beam.DoFn):
+    def start_bundle(self) -> None:
+        self.rows = 0
+
+    def process(self, row: Any) -> None:
+        self.rows += 1
+
+    def finish_bundle(self) -> Iterator[Any]:
+        yield GlobalWindows.windowed_value(self.rows)
+
+
+def _check_size(_: Any, counts: Iterable[int], before: int, max_shrink: float) -> int:
+    rows = sum(counts)
+    if problem := shrinkage(rows, before, max_shrink):
+        raise RunStopped(problem)
+    return rows
