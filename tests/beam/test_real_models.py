@@ -47,10 +47,11 @@ def test_the_gemma_example_notices_new_weights(examples, capfd):
 def test_the_extraction_example_on_smollm2(examples):
     with (examples / "specs/data/bookings.jsonl").open("a") as source:
         source.write(json.dumps({"id": 99, "text": "a table for two " * 3000}) + "\n")
+        source.write(json.dumps({"id": 98, "text": "A table for 750 people."}) + "\n")
     spec = examples / "specs/booking_details.yaml"
-    spec.write_text(spec.read_text() + "quality: {max_reject_rate: 0.2}\n")
+    spec.write_text(spec.read_text() + "quality: {max_reject_rate: 0.3}\n")
     summary = run_example(examples, "booking_details")
-    assert (summary["rows_out"], summary["rejected"]) == (5, {"too_long": 1})
+    assert (summary["rows_out"], summary["rejected"]) == (5, {"too_long": 1, "invalid_output": 1})
     first = pq.read_table(examples / "out/booking_details").to_pylist()[0]
     assert (first["people"], first["slot"]["day"]) == (4, "Friday")
 

@@ -1,6 +1,7 @@
 """A grammar steers the model, and never ends a value that the model would go on with."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -116,9 +117,11 @@ def test_a_real_model_is_never_cut_to_fit(smol, name):
         assert step.judge(answer).reason == "invalid_output"
 
 
-def test_an_enum_value_ends_where_the_model_leaves_its_number(smol):
-    examples = {"Four": "4. That is four.", "Two": "2. That is two."}
-    (answer,) = ask(smol, step_for(column("string", enum=DIGITS), "text", examples).task, ["Three"])
+@pytest.mark.parametrize(("sequel", "max_tokens"), [(". That is all.", 2), (" stars", 1)])
+def test_an_enum_value_ends_where_the_model_leaves_its_number(smol, sequel, max_tokens):
+    examples = {"Four": f"4{sequel}", "Two": f"2{sequel}"}
+    task = step_for(column("string", enum=DIGITS), "text", examples).task
+    (answer,) = ask(smol, replace(task, parameters=Parameters(max_tokens)), ["Three"])
     assert (answer.text, answer.status) == ("3", "ok")
 
 

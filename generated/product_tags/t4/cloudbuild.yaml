@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:11ff4d541cbe"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:65f4ce0b045b"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:11ff4d541cbe"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:65f4ce0b045b"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

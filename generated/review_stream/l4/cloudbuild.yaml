@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:c448d2f0b1b0"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:725eb1c1b44b"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:c448d2f0b1b0"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:725eb1c1b44b"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

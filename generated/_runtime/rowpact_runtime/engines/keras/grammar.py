@@ -10,12 +10,13 @@ import re
 import string
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import llguidance
 
 from ...core.engine import RunStopped, Task
 from .prompts import Prompter
+from .rows import Grammar
 
 Schema = Mapping[str, Any]
 
@@ -31,12 +32,6 @@ DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 FORMAT_PATTERNS = {"date": DATE, "date-time": DATE + "[T ][0-9]{2}:[0-9]{2}:[0-9]{2}"}
 # An escape, a class, the start of a group, a repeat count, or any other character of a pattern.
 PATTERN_PART = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\(\?:|\{[0-9,]+\}|.", re.DOTALL)
-
-
-class Grammar(NamedTuple):
-    matcher: llguidance.LLMatcher  # Each row takes a copy.
-    # Where the model is left free after the answer, this matches the answer once it is over.
-    ending: re.Pattern[bytes] | None
 
 
 class Grammars:

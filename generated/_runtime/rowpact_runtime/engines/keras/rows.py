@@ -1,13 +1,19 @@
 """One request on its way through the model, and the rules for when its answer ends."""
 
 import random
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import llguidance
 
 from ...core.engine import Answer, Parameters, Status
-from .grammar import Grammar
+
+
+class Grammar(NamedTuple):
+    matcher: llguidance.LLMatcher  # Each row takes a copy.
+    # Where the model is left free after the answer, this matches the answer once it is over.
+    ending: re.Pattern[bytes] | None
 
 
 @dataclass(frozen=True)
@@ -84,21 +90,23 @@ class Row:
             self._run_out()
 
     def _write(self, token: int) -> None:
-        if len(self.tokens) >= self.longest:
-            self._run_out()
         if self.answer:
             return
-        self.tokens.append(token)
         # Some models have more outputs than their tokenizer has tokens.
-        self._text += self.rules.pieces[token] if token < len(self.rules.pieces) else b""
-        stops = [self._text.find(stop.encode()) for stop in self.rules.parameters.stop if stop]
-        ends = [place for place in stops if place >= 0]
-        grammar = self.rules.grammar
-        if grammar and grammar.ending and (value := grammar.ending.match(bytes(self._text))):
-            ends.append(value.end())
-        if ends:
-            del self._text[min(ends) :]
+        piece = self.rules.pieces[token] if token < len(self.rules.pieces) else b""
+        ending = self.rules.grammar.ending if self.rules.grammar else None
+        if ending and (value := ending.match(bytes(self._text) + piece)):
+            self._text = bytearray(value[0])
             self._finish("ok")
+        elif len(self.tokens) >= self.longest:
+            self._run_out()
+        else:
+            self.tokens.append(token)
+            self._text += piece
+            stops = [self._text.find(stop.encode()) for stop in self.rules.parameters.stop if stop]
+            if found := [place for place in stops if place >= 0]:
+                del self._text[min(found) :]
+                self._finish("ok")
 
     def _run_out(self) -> None:
         if self.written >= self.rules.parameters.max_tokens:

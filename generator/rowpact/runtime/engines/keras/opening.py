@@ -36,6 +36,7 @@ NOT_FOR_TEXT = {
 }
 # Gemma 3's config.json leaves out what equals transformers' defaults. KerasHub lacks these two.
 GEMMA3_DEFAULTS = {"head_dim": 256, "query_pre_attn_scalar": 256}
+SKIP_PROTOBUF_CHECK = "TEMPORARILY_DISABLE_PROTOBUF_VERSION_CHECK"
 
 
 @dataclass(frozen=True)
@@ -116,11 +117,12 @@ def _mended_converters() -> Iterator[None]:
 
     # Gemma 4's tokenizer is built with sentencepiece's message classes. They work on the protobuf
     # that Beam allows, but were compiled by a newer one, so by default they refuse to be imported.
-    with (
-        patch.object(convert_gemma3, "convert_backbone_config", with_defaults),
-        patch.dict(os.environ, TEMPORARILY_DISABLE_PROTOBUF_VERSION_CHECK="true"),
-    ):
-        yield
+    os.environ[SKIP_PROTOBUF_CHECK] = "true"
+    try:
+        with patch.object(convert_gemma3, "convert_backbone_config", with_defaults):
+            yield
+    finally:
+        del os.environ[SKIP_PROTOBUF_CHECK]
 
 
 def _read_model(location: str, dtype: str, weights: bool) -> Any:
