@@ -203,7 +203,7 @@ def test_one_attempt_reports_the_servers_words(server):
     loaded = OpenAIModel(base_url=server.url, name="m").load()
     assert loaded.answer_once(TEXT, Request("a", "a")).text == "A"
     server.answer = lambda *_: Reply(503, "warming up")
-    with pytest.raises(RunStopped, match="HTTP 503: warming up"):
+    with pytest.raises(Unavailable, match="HTTP 503: warming up"):
         loaded.answer_once(TEXT, Request("b", "b"))
     assert server.asked == {"a": 1, "b": 1}
 

@@ -118,6 +118,29 @@ def test_a_sensitive_column_is_in_no_report(pets):
     assert [path.name for path in pets.stored()] == ["job.eval.html"]  # No answer is kept.
 
 
+def test_labels_that_are_a_sensitive_column_are_in_no_report(pets):
+    pets.spec["input"]["kind"] = {"type": "string", "sensitive": True}
+    label(pets, [(1, "cat", "cat"), (2, "cat", "ferret")], ("id", "text", "kind"))
+    (score,) = report(pets, *EVAL, "--column", "reply=kind")["scores"]
+    assert score["accuracy"] == 0.5
+    assert "ferret" not in f"{score} {(pets.root / 'out/job.eval.html').read_text()}"
+
+
+@pytest.mark.parametrize(
+    "columns", [("s", "t=s"), ("s=s", "t=S", "t=S"), ("s=text", "t=text"), ("t=s", "s=s")]
+)
+def test_two_columns_are_scored_against_the_same_labels(project, server, columns):
+    project.step["output"] = {"s": "string", "t": "string"}
+    server.answer = lambda *_: '{"s": "a", "t": "b"}'
+    label(project, [(n, text, text) for n, text in enumerate("aaab")], ("id", "text", "s"))
+    scores = report(project, *EVAL, *(f"--column={column}" for column in columns))["scores"]
+    assert {score["column"]: score["accuracy"] for score in scores} == {"s": 0.75, "t": 0.25}
+
+
+def test_two_sets_of_labels_for_one_column_are_refused(pets):
+    assert "two sets" in refusal(pets.cli(*EVAL, "--column", "reply", "--column", "reply=text"))
+
+
 def test_max_calls_stops_it_before_the_first(pets, server):
     pets.target["max_calls"] = 9
     assert "needs 10 new calls" in refusal(pets.cli(*EVAL), 1)

@@ -64,7 +64,10 @@ def command(
     from rowpact.workbench.evaluation.summary import show_scores
     from rowpact.workbench.trial.models import extras_for
 
-    stated = {name: header or name for name, _, header in (c.partition("=") for c in columns)}
+    stated: dict[str, str] = {}
+    for name, _, header in (column.partition("=") for column in columns):
+        if stated.setdefault(name, header or name) != (header or name):
+            raise click.UsageError(f"--column gives `{name}` two sets of labels: choose one")
     loaded = [load_job(spec, target) for spec in specs or [None] for target in targets or [None]]
     entries = enter(loaded, labels, stated, model, rows)
     require(*{extra for entry in entries for extra in extras_for(entry.models)})

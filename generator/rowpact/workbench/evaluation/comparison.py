@@ -54,7 +54,9 @@ def run_entries(entries: Sequence[Entry], display: Progress, fresh: bool) -> lis
 
 
 def notes(candidates: Sequence[Candidate], model: str | None) -> list[str]:
-    found = [f"The answers are those of --model {model}, not of the target's model."] * bool(model)
+    found = []
+    if model:
+        found.append(f"The answers are those of --model {model}, not of the target's model.")
     for name, _, labelled, trial in candidates:
         if labelled.unusable:
             found.append(

@@ -17,6 +17,7 @@ from rowpact.runtime.core.columns import MOST_DIGITS, Column, Values, fold_enum,
 from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.core.identity import row_identity
 from rowpact.runtime.core.rows import Row, bad_input
+from rowpact.runtime.core.steps import withheld_columns
 from rowpact.spec.problems import suggest
 from rowpact.workbench.scaffold.headers import names_present
 from rowpact.workbench.trial.keys import with_identity
@@ -31,6 +32,13 @@ class Labelled(NamedTuple):
     first_unusable: str
 
 
+class _Drawn(NamedTuple):
+    draw: float
+    position: int
+    row: Row
+    expected: Values
+
+
 def read_labels(
     job: Job, path: Path, stated: Mapping[str, str], most: int | None = None
 ) -> Labelled:
@@ -41,8 +49,20 @@ def read_labels(
     names += stated.values() or [c.name for c in job.output if c not in job.input]
     present = names_present(path, source, set(map(fold_name, names)))
     columns = _scored_columns(job, path, present, stated)
-    # No column's name ends in a space, so a label never takes the place of an input.
-    labels = [_lenient(column, f"{stated.get(column.name, column.name)} ") for column in columns]
+    headers = [stated.get(column.name, column.name) for column in columns]
+    # A label may be a sensitive value if its answer may, or if it is a sensitive column itself.
+    withheld = withheld_columns(job.input, job.steps)
+    private = {fold_name(renamed.get(c.name, c.name)) for c in job.input if c.sensitive}
+    columns = [
+        replace(column, sensitive=column.name in withheld or fold_name(header) in private)
+        for column, header in zip(columns, headers, strict=True)
+    ]
+    # Headers match whatever their spacing. So closing spaces, which no column's name has, give
+    # each label a name of its own, even where it shares a header with an input or another label.
+    labels = [
+        _lenient(column, header + " " * number)
+        for number, (column, header) in enumerate(zip(columns, headers, strict=True), 1)
+    ]
     held = [c for c in job.input if fold_name(renamed.get(c.name, c.name)) in present]
     keys = [column for column in job.input if column.key]
     whole = all(column.nullable or column in held for column in job.input)
@@ -54,8 +74,8 @@ def read_labels(
 
     labelled = with_identity(job, read, partial(_sample, columns, labels, most or math.inf))
     if not labelled.rows:
-        why = labelled.first_unusable
-        raise RunStopped(f"{path} has no labelled row" + (why and f": {why}"))
+        why = f": {labelled.first_unusable}" if labelled.first_unusable else ""
+        raise RunStopped(f"{path} has no labelled row{why}")
     return labelled
 
 
@@ -64,18 +84,19 @@ def _sample(
 ) -> Labelled:
     """The rows with the highest draws. A row's draw is the same for every job and on every run."""
     draw, unusable, first_unusable = Random(0).random, 0, ""
-    best: list[tuple[float, int, Row, Values]] = []
+    best: list[_Drawn] = []
     for index, row in enumerate(rows):
         drawn, full = draw(), len(best) >= most
         if row.reject:
             unusable, first_unusable = unusable + 1, first_unusable or row.reject.detail
             continue
-        if full and drawn < best[0][0]:
+        if full and drawn < best[0].draw:
             continue
         if expected := _expected(columns, [row.values.pop(label.name) for label in labels]):
-            (heappushpop if full else heappush)(best, (drawn, index, row, expected))
-    best.sort(key=lambda item: item[1])
-    return Labelled(columns, [b[2] for b in best], [b[3] for b in best], unusable, first_unusable)
+            (heappushpop if full else heappush)(best, _Drawn(drawn, index, row, expected))
+    best.sort(key=lambda each: each.position)
+    chosen, answers = [each.row for each in best], [each.expected for each in best]
+    return Labelled(columns, chosen, answers, unusable, first_unusable)
 
 
 def _scored_columns(
@@ -101,7 +122,7 @@ def _scored_columns(
 def _lenient(column: Column, name: str) -> Column:
     """A label that the contract forbids is one that the model gets wrong, so it must be read."""
     free = Column(name, column.type, nullable=True, scale=column.scale, precision=MOST_DIGITS)
-    return replace(free, items=column.items, fields=column.fields)
+    return replace(free, items=column.items, fields=column.fields, sensitive=column.sensitive)
 
 
 def _from_source(job: Job, keyed: list[Row]) -> list[Row]:

@@ -60,5 +60,6 @@ def _matrix(score: Score) -> Matrix:
         for answer, count in answers.items():
             cells[line, answer if answer in kept else OTHER] += count
             totals[line] += count
-    names += [OTHER] * (len(busiest) > MATRIX_CLASSES)
-    return Matrix(names, names + [REJECTED] * bool(score.rejected), cells, totals)
+    if len(busiest) > MATRIX_CLASSES:
+        names.append(OTHER)
+    return Matrix(names, [*names, REJECTED] if score.rejected else names, cells, totals)

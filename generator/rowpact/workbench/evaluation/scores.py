@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from rowpact.console.terminal import shorten
@@ -15,7 +15,7 @@ from rowpact.workbench.evaluation.labels import Labelled
 from rowpact.workbench.evaluation.statistics import sign_test, wilson_interval
 from rowpact.workbench.trial.ask import Trial
 
-REJECTED, NULL = "(rejected)", "(null)"
+REJECTED, NULL, WITHHELD = "(rejected)", "(null)", "(withheld)"
 MISTAKES, EXAMPLES, EXAMPLE_CHARACTERS = 20, 3, 400
 
 
@@ -55,6 +55,7 @@ class Score:
 
 def score_all(candidates: Sequence[Candidate]) -> list[Score]:
     hidden = {c.name for each in candidates for c in each.job.input if c.sensitive}
+    hidden |= {c.name for each in candidates for c in each.labelled.columns if c.sensitive}
     scores = []
     firsts: dict[str, tuple[str, list[Mark]]] = {}
     for candidate in candidates:
@@ -64,7 +65,8 @@ def score_all(candidates: Sequence[Candidate]) -> list[Score]:
             if marks := _marks(candidate, column):
                 first = firsts.get(column.name)
                 versus = _versus(marks, *first) if first else None
-                scores.append(_score(candidate.name, column, marks, shown, versus))
+                score = _score(candidate.name, column, marks, shown, versus)
+                scores.append(_withheld(score, marks, shown) if column.name in hidden else score)
                 firsts.setdefault(column.name, (candidate.name, marks))
     return sorted(scores, key=lambda score: list(firsts).index(score.column))
 
@@ -102,7 +104,8 @@ def _score(
     f1s = [each["f1"] for each in classes if each["rows"]]
     allowed = {NULL, *map(text_form, column.enum)}
     confusion: dict[str, dict[str, int]] = {}
-    for (label, answer), count in Counter(mark[:2] for mark in marks if has_classes).items():
+    pairs = Counter((mark.expected, mark.answered) for mark in marks if has_classes)
+    for (label, answer), count in pairs.items():
         confusion.setdefault(label, {})[answer] = count
     return Score(
         candidate=name,
@@ -120,6 +123,18 @@ def _score(
         mistakes=_mistakes(marks, shown),
         versus=versus,
     )
+
+
+def _withheld(score: Score, marks: list[Mark], shown: list[str]) -> Score:
+    """The figures, without any label or answer: each may be a sensitive value."""
+    masked = [
+        mark._replace(
+            expected=WITHHELD, answered=REJECTED if mark.answered == REJECTED else WITHHELD
+        )
+        for mark in marks
+    ]
+    mistakes = _mistakes(masked, shown)
+    return replace(score, impossible_labels=[], classes=[], confusion={}, mistakes=mistakes)
 
 
 def _classes(marks: list[Mark]) -> list[dict[str, Any]]:
@@ -147,16 +162,15 @@ def _mistakes(marks: list[Mark], shown: list[str]) -> list[dict[str, Any]]:
     for mark in marks:
         if not mark.right:
             groups.setdefault((mark.expected, mark.answered), []).append(mark.row)
+    commonest = sorted(groups, key=lambda pair: -len(groups[pair]))[:MISTAKES]
     return [
         {
             "expected": shorten(expected, EXAMPLE_CHARACTERS),
             "answered": shorten(answered, EXAMPLE_CHARACTERS),
-            "count": len(rows),
-            "examples": [_example(row, shown) for row in rows[:EXAMPLES]],
+            "count": len(groups[expected, answered]),
+            "examples": [_example(row, shown) for row in groups[expected, answered][:EXAMPLES]],
         }
-        for (expected, answered), rows in sorted(groups.items(), key=lambda g: -len(g[1]))[
-            :MISTAKES
-        ]
+        for expected, answered in commonest
     ]
 
 

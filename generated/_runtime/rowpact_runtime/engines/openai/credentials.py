@@ -17,6 +17,7 @@ SHORTEST_MASKED = 4
 SHORTEST_UNIQUE = 16
 MASK = "[secret]"
 BACKSLASH_ESCAPE = re.compile(r"\\+(?:u00([0-9a-fA-F]{2})|x([0-9a-fA-F]{2}))?")
+HTML_ESCAPE = re.compile(r"&#?\w{1,10};")  # html.unescape raises on a number of 5,000 digits.
 
 
 class Credentials:
@@ -81,7 +82,8 @@ def _parts(secret: str) -> set[str]:
 def _unescaped(text: str) -> str:
     """Undo the escapes of JSON, URLs and HTML. Proxies wrap one in another."""
     for _ in range(3):
-        text = html.unescape(unquote(BACKSLASH_ESCAPE.sub(_escaped_character, text)))
+        text = unquote(BACKSLASH_ESCAPE.sub(_escaped_character, text))
+        text = HTML_ESCAPE.sub(lambda escape: html.unescape(escape[0]), text)
     return text
 
 

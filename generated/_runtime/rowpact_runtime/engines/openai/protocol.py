@@ -123,12 +123,12 @@ def _sampling(task: Task, request: Request, settings: RequestSettings) -> dict[s
 
 
 def _guidance(task: Task, server: Server) -> dict[str, Any]:
-    schema = guiding_schema(task.schema)
     if task.format == "json":
-        named = {"name": "answer", "strict": True, "schema": schema}
+        named = {"name": "answer", "strict": True, "schema": guiding_schema(task.schema)}
         return {"response_format": {"type": "json_schema", "json_schema": named}}
     # The protocol has no way to hold plain text to a list, but these two servers have their own.
-    choices = [choice for choice in schema.get("enum", ()) if choice is not None]
+    enum = guiding_schema(task.schema).get("enum", ()) if server in ("vllm", "llamacpp") else ()
+    choices = [choice for choice in enum if choice is not None]
     if choices and server == "vllm":
         return {"structured_outputs": {"choice": choices}}
     if choices and server == "llamacpp":
@@ -197,10 +197,14 @@ def _chat_answer(task: Task, message: dict[str, Any], finish: str | None) -> Ans
     return Answer(f"{problem} (finish_reason: {finish})", "model_error", finish_reason=finish)
 
 
-def may_end_a_number(task: Task, request: Request, answer: Answer) -> bool:
+def may_end_a_number(
+    task: Task, request: Request, settings: RequestSettings, answer: Answer
+) -> bool:
     """Whether a server's grammar may have cut a number that the prompt does not vouch for."""
     if task.format != "json" or answer.status != "ok":
         return False
+    if "response_format" in (*settings.omit, *settings.extra_fields()):
+        return False  # The request would be the same again.
     numbers = LONGEST_GUIDED_DIGITS.findall(answer.text)
     return any(not re.search(f"{digits}(?![0-9])", request.prompt) for digits in numbers)
 

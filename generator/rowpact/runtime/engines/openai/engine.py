@@ -76,6 +76,8 @@ class OpenAIEngine:
         try:
             return self.call(task, [request])[0]
         except Failure as failure:
+            if failure.kind in ATTEMPTS:
+                raise Unavailable(f"{self.client.base_url}: {failure}") from None
             raise RunStopped(f"{self.client.base_url}: {failure}{_advice(failure)}") from None
 
     def call(self, task: Task, group: Sequence[Request]) -> list[Answer]:
@@ -93,7 +95,7 @@ class OpenAIEngine:
             self.dialect = self.dialect or dialect
             if self.dialect.server == "ollama":
                 return self.call(task, group)
-        if "response_format" not in settings.omit and may_end_a_number(task, group[0], answers[0]):
+        if may_end_a_number(task, group[0], settings, answers[0]):
             unguided = replace(settings, omit=(*settings.omit, "response_format"))
             (first,), (second,) = answers, self._post(task, group, unguided, dialect)
             tokens_in = first.tokens_in + second.tokens_in
