@@ -145,6 +145,7 @@ def test_clear_spellings_are_read(kind, found, stated, expected):
             ("timestamp", f"2026-03-04{t}", {}, "`timestamp_format`")
             for t in (" 10.30", " 10:30.5", "-05:00", " 10:30+02:75")
         ),
+        ("timestamp", "46095.4375", {}, "spreadsheet's day number"),
         ("date", "2026-W10", {}, "not a clear date"),
         ("number", "1344800117571260417", {}, "make it a decimal"),
         ("number", "1e-999", {}, "more digits"),

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:625628ec3195"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:278e669b37c5"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:625628ec3195"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:278e669b37c5"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:65f4ce0b045b"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:5cfcc80afc6f"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:65f4ce0b045b"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:5cfcc80afc6f"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

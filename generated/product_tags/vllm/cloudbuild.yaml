@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:143d34f25612"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:3b052440d10a"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:143d34f25612"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:3b052440d10a"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

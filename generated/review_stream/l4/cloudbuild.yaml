@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:725eb1c1b44b"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:7e8193ea6fcc"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:725eb1c1b44b"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:7e8193ea6fcc"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -68,9 +68,11 @@ def conform(column: Column, value: Any, read: Reader | None = None) -> Any:
             if column.nullable:
                 return None
             raise Violation("is missing")
-        if type(value) not in JSON_TYPES.get(column.type, (str,)):
-            raise Violation(f"must be of type {column.type}", value)
-        value = _canonical(column, value, read)
+        kind = type(value)
+        if not (kind is str and column.type == "string" and value.isascii()):  # The usual case.
+            if kind not in JSON_TYPES.get(column.type, (str,)):
+                raise Violation(f"must be of type {column.type}", value)
+            value = _canonical(column, value, read)
         return _constrained(column, value) if column.has_constraints else value
     except Violation as violation:
         raise violation.within(column.name) from None
@@ -94,12 +96,12 @@ def timestamp_text(moment: datetime) -> str:
 
 def _canonical(column: Column, value: Any, read: Reader | None) -> Any:
     match column.type:
-        case "string" if not value.isascii() and SURROGATE.search(value):
+        case "string" if SURROGATE.search(value):
             raise Violation("is not valid Unicode")
         case "integer" if not INTEGER_RANGE.start <= value < INTEGER_RANGE.stop:  # `in` is slow.
             raise Violation("does not fit in 64 bits")
         case "number":
-            return _number(value)
+            return value if type(value) is float and math.isfinite(value) else _number(value)
         case "decimal":
             return _decimal(column, value)
         case "date" | "timestamp":
@@ -129,7 +131,7 @@ def _number(value: int | float | Decimal) -> float:
         number = math.inf
     if not math.isfinite(number):
         raise Violation("must be a finite number")
-    if type(value) is not float and Decimal(repr(number)) != value:
+    if Decimal(repr(number)) != value:
         problem = "has more digits than a number holds: make it a decimal or a string"
         raise Violation(problem, Digits(value))
     return number

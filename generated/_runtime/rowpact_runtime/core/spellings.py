@@ -16,6 +16,7 @@ BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
 # How exports write "no value". In a string column these are text.
 NULL_WORDS = frozenset(("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"))
 NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
+PLAIN_FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
 # Only groups that cannot be a decimal comma: 1,234,567 and 1,234.5, but not 1,234.
 GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}((,[0-9]{3}){2,}(\.[0-9]+)?|,[0-9]{3}\.[0-9]+)")
 GROUPED_AS_STATED = re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
@@ -32,6 +33,7 @@ ISO_MOMENT = re.compile(
     r"( ?(Z|UTC|[+-][0-9]{2}(:?[0-5][0-9]){0,2}))?)?"
 )
 NANOSECONDS = re.compile(r"(?<=[.,][0-9]{6})[0-9]{1,3}(?![0-9])")
+SPREADSHEET_DAY = re.compile(r"[1-6][0-9]{4}(\.[0-9]+)?")
 # The values of `timestamp_format` for a count since 1970, with each one's units in a second.
 EPOCH_UNITS = {
     "epoch_seconds": 1,
@@ -40,6 +42,7 @@ EPOCH_UNITS = {
     "epoch_nanoseconds": 10**9,
 }
 STATE_EPOCH = "set `timestamp_format: epoch_seconds` or `epoch_milliseconds` on the source"
+NUMBER_TYPES = frozenset((int, float, Decimal, Digits))
 LAST_EXACT_FLOAT = 2**53  # Past this, a float cannot tell whole numbers apart.
 
 
@@ -56,9 +59,12 @@ class Spelling:
             if value in self.null_values:
                 return None
             return value if column.type == "string" else self._from_text(column, value.strip())
-        if type(value) is int and column.type == "integer":
+        kind = type(value)
+        if kind is int and column.type == "integer":
             return value
-        if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+        if kind is Digits and column.type == "number":
+            return _shortest(value)
+        if kind in NUMBER_TYPES:
             return self._from_number(column, value)
         if isinstance(value, dict):
             return _with_declared_names(column, value)
@@ -80,6 +86,12 @@ class Spelling:
         if column.type in ("integer", "number", "decimal"):
             if text.isascii() and text.isdigit() and len(text) < 19:
                 return int(text)
+            if (
+                column.type == "number"
+                and not (self.semicolons or self.decimal == ",")
+                and PLAIN_FRACTION.fullmatch(text)
+            ):
+                return _shortest(Decimal(text))
             self._refuse_doubtful(column, text)
             return self._from_number(column, self._number(text))
         if column.type in ("date", "timestamp"):
@@ -140,8 +152,8 @@ class Spelling:
         stated = self.date_format
         if column.type == "timestamp" and self.timestamp_format not in (None, *EPOCH_UNITS):
             stated = self.timestamp_format
-        with suppress(ValueError):
-            if stated:
+        if stated:
+            with suppress(ValueError):
                 return datetime.strptime(NANOSECONDS.sub("", text), stated)
         # Under such a format, 2026-03-04 is in April.
         day_before_month = stated and re.match("%Y.?%d", stated)
@@ -153,7 +165,9 @@ class Spelling:
                 with suppress(ValueError, re.error):
                     return datetime.strptime(text, day + clock)
         fix = "state the source's `date_format`, such as %d/%m/%Y"
-        if NUMBER.fullmatch(text):
+        if SPREADSHEET_DAY.fullmatch(text):
+            fix = "if it is a spreadsheet's day number, format the cells as dates and save again"
+        elif NUMBER.fullmatch(text):
             fix = f"if it counts from 1970, {STATE_EPOCH}; if not, {fix}"
         elif column.type == "timestamp":
             fix += ", or its `timestamp_format`, such as %Y-%m-%d %H.%M"
@@ -172,12 +186,14 @@ def _with_declared_names(column: Column, found: dict[str, Any]) -> dict[str, Any
 
 def _shortest(number: Decimal) -> float | Decimal:
     """Some programs print a float with more digits than it needs: 0.10000000000000001 is 0.1."""
-    nearest = float(number)
-    if 1e-300 < abs(nearest) < LAST_EXACT_FLOAT:
-        digits = len(number.as_tuple().digits)
-        if digits <= 15 or Decimal(f"{nearest:.{digits - 1}e}") == number:
-            return nearest
-    return number
+    text = str(number)
+    nearest = float(text)
+    if not 1e-300 < abs(nearest) < LAST_EXACT_FLOAT:
+        return number
+    if len(text) <= 15 or repr(nearest) == text:  # A float holds any 15 digits.
+        return nearest
+    digits = len(number.as_tuple().digits)
+    return nearest if Decimal(f"{nearest:.{digits - 1}e}") == number else number
 
 
 def _exact(column: Column, number: int | float | Decimal) -> Any:

@@ -37,7 +37,7 @@ class Csv:
         if value is None:
             return ""
         if not isinstance(value, str):
-            value = text_form(value)
+            value = str(value) if type(value) is int else text_form(value)
         elif self.escape_formulas and FORMULA.match(value) and not NUMBER_OR_PHONE.fullmatch(value):
             value = "'" + value  # Or a spreadsheet would run it as a formula.
         return in_quotes(value) if not value or NEEDS_QUOTES.search(value) else value
