@@ -104,6 +104,16 @@ def test_a_broken_set_up_stops_the_run(monkeypatch, reply, error, message):
     assert len(server.asked) < 20
 
 
+def test_the_timeout_holds_through_a_proxy(server, monkeypatch):
+    slow = Reply(body=" " * 5000, trickle="body")
+    with Server(lambda prompt, _: slow if prompt == "a" else "proxied") as proxy:
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
+        answers = ask(server.url, "ab", timeout=0.3)
+    assert "`timeout`" in answers["a"].text and answers["b"].text == "proxied"
+
+
 def test_a_missing_key_is_named():
     with pytest.raises(RunStopped, match="NO_SUCH_KEY"):
         OpenAIModel(base_url="http://127.0.0.1:9", name="m", api_key_env="NO_SUCH_KEY").load()

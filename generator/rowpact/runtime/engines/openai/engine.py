@@ -74,33 +74,40 @@ class OpenAIEngine:
         """One call in the form that a run sends, with no retry. Any failure is raised."""
         self._learn_dialect()
         try:
-            return self.call(task, [request])[0]
+            return self._call(task, [request], self.settings)[0]
         except Failure as failure:
             if failure.kind in ATTEMPTS:
                 raise Unavailable(f"{self.client.base_url}: {failure}") from None
             raise RunStopped(f"{self.client.base_url}: {failure}{_advice(failure)}") from None
 
     def call(self, task: Task, group: Sequence[Request]) -> list[Answer]:
-        """Ask once. The request is repeated only in a form that the server turns out to need."""
-        dialect, settings = self.dialect or Dialect("other"), self.settings
+        """One attempt. If the server's grammar may have cut a number, it asks again without it."""
+        answers = self._call(task, group, self.settings)
+        if not may_end_a_number(task, group[0], self.settings, answers[0]):
+            return answers
+        unguided = replace(self.settings, omit=(*self.settings.omit, "response_format"))
+        (first,), (second,) = answers, self._call(task, group, unguided)
+        tokens_in = first.tokens_in + second.tokens_in
+        tokens_out = first.tokens_out + second.tokens_out
+        return [second._replace(tokens_in=tokens_in, tokens_out=tokens_out)]
+
+    def _call(
+        self, task: Task, group: Sequence[Request], settings: RequestSettings
+    ) -> list[Answer]:
+        """The request is repeated only in a form that the server turns out to need."""
+        dialect = self.dialect or Dialect("other")
         try:
             answers = self._post(task, group, settings, dialect)
         except Failure as failure:
             if failure.kind != "wants_other_limit" or dialect.limit_field != "max_tokens":
                 raise
             self.dialect = dialect._replace(limit_field="max_completion_tokens")
-            return self.call(task, group)
+            return self._call(task, group, settings)
         if not self.dialect:  # The server was down when it was first asked what it is.
             self._learn_dialect()
             self.dialect = self.dialect or dialect
             if self.dialect.server == "ollama":
-                return self.call(task, group)
-        if may_end_a_number(task, group[0], settings, answers[0]):
-            unguided = replace(settings, omit=(*settings.omit, "response_format"))
-            (first,), (second,) = answers, self._post(task, group, unguided, dialect)
-            tokens_in = first.tokens_in + second.tokens_in
-            tokens_out = first.tokens_out + second.tokens_out
-            answers = [second._replace(tokens_in=tokens_in, tokens_out=tokens_out)]
+                return self._call(task, group, settings)
         return [self._without_secrets(answer) for answer in answers]
 
     def _post(
@@ -185,6 +192,8 @@ class _Batch:
             return []
         if failure.kind == "timeout":
             self._count_slow()
+            # Requests that started together time out together, and may stop the run in a moment.
+            self.cancelled.wait(FIRST_BACKOFF_SECONDS)
         if failure.kind != "too_long":
             self._require_success_since(time.monotonic())
             try:
