@@ -5,7 +5,7 @@ import pytest
 from rowpact.runtime.core.columns import Column
 from rowpact.runtime.core.engine import Answer, names_context_limit
 from rowpact.runtime.core.steps import Step
-from rowpact.runtime.engines.keras.refusals import too_long
+from rowpact.runtime.engines.keras.prompts import too_long
 
 
 def step(format="text", **settings):
