@@ -5,11 +5,12 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import count
 from random import Random
 
 import pytest
 
-from rowpact.runtime.beam import folder
+from rowpact.runtime.beam import folder, handler
 from rowpact.runtime.beam.handler import FLUSH_SECONDS
 from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.io.jsonl_format import Jsonl
@@ -26,6 +27,22 @@ def hook(event, arguments):
     global left
     changes = event in ("os.rename", "os.remove", "shutil.rmtree")
     if (changes or event == "open" and "_SUCCESS" in str(arguments[0])) and "out/x/" in str(arguments[0]):
+        left -= 1
+        if not left:
+            os.kill(os.getpid(), 9)
+
+sys.addaudithook(hook)
+"""
+# Kills the process just before its n-th change to the ledger, once it has begun to merge files.
+KILL_WHILE_COMPACTING = """
+import os, re, sys
+left = int(os.environ["CHANGES"])
+
+def hook(event, arguments):
+    global left
+    path = str(arguments[0]) if event in ("open", "os.remove") else ""
+    is_merged = re.search("x_ledger/[0-9a-f]{32}/answers-", path) and "w" in str(arguments[1])
+    if is_merged or event == "os.remove" and "answers-" in path:
         left -= 1
         if not left:
             os.kill(os.getpid(), 9)
@@ -110,14 +127,45 @@ def test_a_full_disk_loses_no_recorded_answer(project, server):
     def no_room():  # A write past this size fails part way, as on a full disk.
         resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
 
-    assert "cannot write out/x_ledger" in project.run(status=1, preexec_fn=no_room)
-    assert project.stored("out/x") == good
-    safe = recorded(project)
-    assert 10 < len(safe) < 300
     server.forget()
+    assert "cannot write out/x_ledger" in project.run(status=1, preexec_fn=no_room)
+    assert project.stored("out/x") == good and not server.asked
     project.run()
-    assert len(server.asked) == 300 - len(safe)
+    assert len(server.asked) == 290
     assert project.output == shouted(numbered(300))
+
+
+def test_a_disk_that_fills_during_a_run_keeps_the_answers_in_hand(monkeypatch):
+    monkeypatch.setattr(handler, "FLUSH_SECONDS", 0.001)
+    room, written, paid = [], [], []
+
+    def write(entries):
+        if not room:
+            raise RunStopped("no space left")
+        written.extend(entries)
+
+    with (
+        pytest.raises(RunStopped, match="no space"),
+        handler._recording(write, lambda: room.append(1)) as record,
+    ):
+        for answer in count():
+            paid.append(answer)
+            record(answer)
+    assert sorted(written) == paid
+
+
+def test_kill_9_at_each_moment_of_compacting(project, server, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(KILL_WHILE_COMPACTING)
+    for change in range(1, 5):
+        project.rows(numbered(change))
+        with project.start(env={"PYTHONPATH": str(tmp_path), "CHANGES": str(change)}) as process:
+            process.communicate()
+        assert recorded(project) == {row["text"] for row in numbered(change)}
+        assert process.returncode == -signal.SIGKILL
+    project.run()
+    assert set(server.asked.values()) == {1}
+    assert len(project.entries) == change
+    assert len(list(project.root.glob(f"out/x_ledger/{'?' * 32}/**/*.jsonl"))) == 1
 
 
 def test_a_failed_move_puts_the_old_output_back(project):
