@@ -135,6 +135,15 @@ class BigQuery:
             self.client.delete_table(reference)
             self.client.create_table(table)
 
+    def before_patch(self, path, fields):
+        """The emulator notes a patch's new columns, but does not add them to the stored table."""
+        table = self.client.get_table("shop." + path.partition("?")[0].rsplit("/", 1)[1])
+        types = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL"}
+        for field in fields[len(table.schema) :]:
+            kind = types.get(field["type"], field["type"])
+            kind = f"ARRAY<{kind}>" if field["mode"] == "REPEATED" else kind
+            self.sql(f"ALTER TABLE shop.{table.table_id} ADD COLUMN `{field['name']}` {kind}")
+
     def after_query(self, configuration):
         """The emulator names a table of results, as BigQuery does, but does not make it."""
         query = configuration["query"]

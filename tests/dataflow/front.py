@@ -60,6 +60,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(canned[0], json.dumps(canned[1]).encode())
         if load := body.get("configuration", {}).get("load"):
             front.bigquery.before_load(load)
+        if self.command == "PATCH" and "schema" in body:
+            front.bigquery.before_patch(self.path, body["schema"]["fields"])
         headers = {
             k: v for k, v in self.headers.items() if k.lower().startswith(("content-", "x-"))
         }
