@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:278e669b37c5"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:c521f91bfd1c"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:278e669b37c5"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:c521f91bfd1c"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:5cfcc80afc6f"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:bbc1d129c4e6"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:5cfcc80afc6f"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:bbc1d129c4e6"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

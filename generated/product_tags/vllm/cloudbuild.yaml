@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:f82d7c7a5538"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:1f311cb24537"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:f82d7c7a5538"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:1f311cb24537"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -1,26 +1,19 @@
 """What a batch run does before it pays: claim its places, take its rows and count them."""
 
-import os
-import socket
-import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from operator import attrgetter
-from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
-from filelock import FileLock, Timeout
 
 from ..core.engine import RunStopped
 from ..core.gate import shrinkage
-from ..core.identity import digest
 from ..core.ledger import RUNS, LastRun
 from .batch import Batch, Run
 from .flags import AT_END
-from .storage import explained
+from .lock import locked
 
 
 class Begin(beam.PTransform):
@@ -35,7 +28,7 @@ class Begin(beam.PTransform):
         batch.sink.claim(batch.name, "output")
         batch.rejects.claim(batch.name, "rejects")
         batch.ledger.claim(batch.name)
-        _lock(batch)
+        AT_END.enter_context(locked(str(batch.ledger), batch.name))
         for sink in (batch.sink, batch.rejects):
             AT_END.callback(_discard, sink, flags.run_id)
         run.last_run = LastRun.of(batch.name, batch.ledger.recall(RUNS))
@@ -61,28 +54,6 @@ def _check_prune(batch: Batch) -> None:
             f"--prune would delete the answers of {batch.ledger.shared_with[0]}, "
             f"which shares {batch.ledger}"
         )
-
-
-def _lock(batch: Batch) -> None:
-    """The system frees the lock when its process dies, so a dead run never blocks the next."""
-    ledger = str(batch.ledger)
-    if os.path.isdir(ledger):
-        path = os.path.abspath(f"{ledger}/.lock")
-    else:
-        path = f"{tempfile.gettempdir()}/rowpact-{digest(ledger)}.lock"
-    holder = Path(f"{path}.holder")
-    try:
-        with explained("lock", ledger):
-            AT_END.enter_context(FileLock(path, blocking=False, is_singleton=True))
-            started = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())
-            process = f"process {os.getpid()} on {socket.gethostname()}"
-            holder.write_text(f"{batch.name}, {process}, since {started}", "utf-8")
-    except RunStopped as error:
-        if not isinstance(error.__cause__, Timeout):
-            raise
-        who = holder.read_text("utf-8") if holder.exists() else "just started"
-        raise RunStopped(f"another run is using {ledger} ({who}): wait for it to end") from None
-    AT_END.callback(holder.unlink, missing_ok=True)
 
 
 def _discard(sink: Any, run_id: str) -> None:

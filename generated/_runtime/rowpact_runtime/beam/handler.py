@@ -15,6 +15,7 @@ from ..core.ledger import Entry
 from .batch import Ledger
 from .engines import engine_for
 from .flags import Flags
+from .lock import exit_if_orphaned
 from .shuffle import Packed, pack
 
 FLUSH_SECONDS = 2.0
@@ -52,6 +53,7 @@ class RecordingHandler(ModelHandler):
         def write(entries: list[Entry]) -> None:
             self.ledger.record(self.executor.namespaces.current, entries, shard)
             self.flags.report(step=step, done=len(entries))
+            exit_if_orphaned()
 
         with (
             self.ledger.reserve() as free_room,
