@@ -10,8 +10,17 @@ import pytest
 import yaml
 
 from rowpact.cli.project import load_jobs
-from tests.dataflow.targets import STORED_GEMMA, THIS_PYTHON, as_stream, on_dataflow
-from tests.support.project import REPOSITORY, rowpact
+from rowpact.runtime.core.gate import SHRINK_FROM_ROWS
+from tests.dataflow.targets import (
+    STORED_GEMMA,
+    THIS_PYTHON,
+    as_stream,
+    lines,
+    on_dataflow,
+    reaching,
+)
+from tests.support.project import REPOSITORY, numbered, rowpact
+from tests.support.server import Server
 
 L4 = "worker_accelerator=type:nvidia-l4;count:1;install-nvidia-driver"
 T4 = "worker_accelerator=type:nvidia-tesla-t4;count:1;install-nvidia-driver"
@@ -168,6 +177,18 @@ def test_run_builds_launches_updates_and_drains(project, cloud, gcloud, monkeypa
     assert "Draining job-local" in run("--drain").output
     assert cloud.front.job_changes == [{"requestedState": 7}]  # JOB_STATE_DRAINING
     assert "--prune does not apply to `local`" in run("--prune").output
+
+
+def test_run_passes_allow_shrink_to_a_dataflow_target(project, cloud, monkeypatch):
+    def run(count, *options):
+        cloud.storage.put("rows.jsonl", b"\n".join(lines(numbered(count))))
+        return project.cli("run", *options, "--", "--runner=FnApiRunner").exit_code
+
+    on_dataflow(project)
+    with Server() as server:
+        for name, value in reaching(server, cloud).items():
+            monkeypatch.setenv(name, value)
+        assert [run(SHRINK_FROM_ROWS), run(1), run(1, "--allow-shrink")] == [0, 1, 0]
 
 
 def test_launch_sh_builds_only_when_the_image_is_missing(project, cloud, gcloud):

@@ -38,7 +38,9 @@ def run(job: Job[BeamTarget], options: RunOptions) -> Launch | None:
     if not options.drain and not any(f.startswith(OWN_IMAGE_FLAGS) for f in options.beam_flags):
         _ensure_image(job, job.target.dataflow, command)
     launched = _call_main(command)
-    return Launch(**launched) if "link" in launched else None
+    if "link" not in launched:
+        return None
+    return Launch(launched["action"], launched["job"], launched["id"], launched["link"])
 
 
 def _ensure_image(job: Job[BeamTarget], dataflow: Dataflow, main: list[str]) -> None:
