@@ -18,7 +18,7 @@ from rowpact.job.local_rows import file_rows
 from rowpact.runtime.core.columns import Column
 from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.core.spellings import Spelling
-from rowpact.runtime.io import lines
+from rowpact.runtime.io import csv_records, lines
 from rowpact.runtime.io.csv_source import CsvSource
 from rowpact.runtime.io.jsonl_source import JsonlSource
 from rowpact.runtime.io.naming import data_files, local_files
@@ -487,3 +487,15 @@ def test_a_pipeline_reads_folders_and_odd_names_and_its_csv_reads_back(project, 
         {"id": 3, "text": "+4420", "lang": "en", "note": "", "reply": "=1"},
     ]
     assert not any(b"'" in part.read_bytes() for part in parts)
+
+    project.target["source"] = {"type": "csv", "path": "out/x"}
+    project.target["sink"]["path"] = "out/y"
+    assert project.cli("plan").exit_code == 0
+    (project.root / "out/x/_SUCCESS").unlink()
+    assert "has no _SUCCESS" in project.cli("plan").output
+
+
+def test_quotes_that_never_close_do_not_read_a_file_over_and_over(monkeypatch):
+    monkeypatch.setattr(csv_records, "MOST_LINES_READ_AGAIN", 1000)
+    with pytest.raises(RunStopped, match="many quotes that never close"):
+        read(CsvSource("f"), "id,review_text\n" + 'a","b\n' * 100)

@@ -13,6 +13,10 @@ def integer(**rules):
     return {"type": "integer", **rules}
 
 
+def decimal(precision, scale):
+    return {"type": "decimal", "precision": precision, "scale": scale}
+
+
 def holding(**fields):
     return {"type": "object", "fields": fields}
 
@@ -22,6 +26,9 @@ RULES = [
     ("column-added", None, string(nullable=True), SAFE, SOURCE),
     ("column-removed", "string", None, READERS, READERS),
     ("type-changed", "integer", "number", READERS, BOTH),
+    ("digits-changed", decimal(9, 2), decimal(12, 2), READERS, READERS),
+    ("digits-changed", decimal(9, 2), decimal(5, 2), SAFE, SOURCE),
+    ("digits-changed", decimal(9, 2), decimal(10, 3), READERS, BOTH),
     ("now-nullable", "string", string(nullable=True), READERS, READERS),
     ("now-required", string(nullable=True), "string", SAFE, SOURCE),
     ("enum-value-added", string(enum=["a"]), string(enum=["a", "b"]), READERS, READERS),
@@ -79,6 +86,9 @@ def test_keys_sensitive_columns_and_when(project):
     assert changes(project) == [
         ("column-removed", READERS),
         ("key-changed", BOTH),
+        ("digits-changed", decimal(9, 2), decimal(12, 2), READERS, READERS),
+        ("digits-changed", decimal(9, 2), decimal(5, 2), SAFE, SOURCE),
+        ("digits-changed", decimal(9, 2), decimal(10, 3), READERS, BOTH),
         ("now-nullable", READERS),
     ]
 

@@ -196,3 +196,11 @@ def test_a_label_outside_the_enum_is_named(pets):
 def test_the_report_replaces_no_other_file(pets, server):
     assert "not a report" in refusal(pets.cli(*EVAL, "--report", "labels.csv"))
     assert not server.asked
+
+
+def test_decimals_are_compared_by_value(project, server):
+    server.answer = lambda *_: '{"reply": 12.5}'
+    project.step["output"] = {"reply": {"type": "decimal", "precision": 3, "scale": 1}}
+    label(project, [(1, "a", "12.50"), (2, "b", "12.6"), (3, "c", "1012.5")])
+    (score,) = report(project, *EVAL)["scores"]
+    assert (score["rows"], score["right"]) == (3, 1)

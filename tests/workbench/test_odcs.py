@@ -18,6 +18,7 @@ COLUMNS = {
     "code": {"type": "string", "max_length": 8, "nullable": True},
     "stars": {"type": "integer", "minimum": 0, "maximum": 5, "enum": [0, 5]},
     "price": {"type": "number", "minimum": 0.5},
+    "cost": {"type": "decimal", "precision": 12, "scale": 2, "minimum": 0.01},
     "days": {"type": "array", "items": {"type": "date", "nullable": True}, "max_length": 3},
     "visit": {"type": "object", "fields": {"at": "timestamp", "paid": "boolean"}},
     "place": {"type": "vector", "dimensions": 3},

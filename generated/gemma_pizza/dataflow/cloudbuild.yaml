@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:c521f91bfd1c"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:21d40f49382d"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:c521f91bfd1c"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:21d40f49382d"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:bbc1d129c4e6"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:c34b75c8cf9d"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:bbc1d129c4e6"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:c34b75c8cf9d"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:1f311cb24537"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:69b3d7a8331e"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:1f311cb24537"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:69b3d7a8331e"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:7e8193ea6fcc"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:7fc18fb8b270"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:7e8193ea6fcc"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:7fc18fb8b270"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -59,3 +59,20 @@ def with_targets(*target_types: type[TargetBase]) -> type[Spec]:
     target: Any = Annotated[reduce(operator.or_, target_types), Field(discriminator="platform")]
     targets = dict[TargetName, target], Field(description="Where the job runs, under any names.")
     return create_model("Spec", __base__=Spec, targets=targets)
+
+
+def spec_schema(model: type[Spec]) -> dict[str, Any]:
+    """The JSON Schema for editors."""
+    schema = model.model_json_schema()
+    definitions = schema["$defs"]
+    column = definitions["ColumnSpec"]
+    short_form = {"enum": column["properties"]["type"]["enum"]}
+    definitions["ColumnSpec"] = {"anyOf": [short_form, column]}
+    # A target that extends another may leave out any key.
+    targets = schema["properties"]["targets"]
+    choices = targets["additionalProperties"]["oneOf"]
+    targets["additionalProperties"] = {"anyOf": choices}
+    for choice in choices:
+        target = definitions[choice["$ref"].rsplit("/", 1)[-1]]
+        target["anyOf"] = [{"required": target.pop("required")}, {"required": ["extends"]}]
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

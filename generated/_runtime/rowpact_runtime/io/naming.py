@@ -8,9 +8,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ..core.engine import RunStopped
+from .marks import MARK
 
 # The empty file that marks a folder which a batch run publishes.
-PUBLISHED_MARK = re.compile(r"_rowpact\..+\.(output|rejects)")
+PUBLISHED_MARK = re.compile(re.escape(MARK) + r".+\.(output|rejects)")
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 

@@ -11,6 +11,6 @@ def command() -> None:
     rowpact schema > rowpact.schema.json
     """
     from rowpact.platforms.registry import spec_model
-    from rowpact.spec.schema import spec_schema
+    from rowpact.spec.model import spec_schema
 
     echo_json(spec_schema(spec_model()))

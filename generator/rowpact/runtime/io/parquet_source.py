@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import repeat
 from typing import IO, Any
 
 import pyarrow as pa
@@ -87,8 +88,8 @@ def records(file: Any, wanted: dict[str, str], groups: range) -> Iterator[Values
     """
     for batch in file.iter_batches(BATCH_ROWS, groups, sorted(set(wanted.values()))):
         arrays = [_python_values(batch.column(name)) for name in wanted.values()]
-        for values in zip(*arrays, strict=True) if arrays else [()] * batch.num_rows:
-            yield dict(zip(wanted, values, strict=True))
+        rows = zip(*arrays, strict=True) if arrays else repeat((), batch.num_rows)
+        yield from (dict(zip(wanted, values, strict=True)) for values in rows)
 
 
 def _python_values(array: Any) -> list[Any]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
-from open_data_contract_standard.model import OpenDataContractStandard, SchemaObject
+from open_data_contract_standard.model import OpenDataContractStandard, SchemaObject, SchemaProperty
 from pydantic import ValidationError
 
 from rowpact.runtime.core.columns import fold_name
@@ -13,10 +13,11 @@ from rowpact.spec.columns import NEEDS
 from rowpact.spec.document import read_document
 from rowpact.spec.problems import Problem, SpecError, suggest
 from rowpact.workbench.odcs.properties import Unfit, column_for, outside_rules
-from rowpact.workbench.odcs.tags import flatten_tags, is_sensitive
 from rowpact.workbench.scaffold.names import column_names_for
 from rowpact.workbench.scaffold.types import NAME
 from rowpact.workbench.yaml_text import short_form
+
+SENSITIVE = {"confidential", "pii", "restricted", "secret", "sensitive"}
 
 
 @dataclass
@@ -47,7 +48,7 @@ def import_contract(path: Path, table: str | None) -> Imported:
             imported.left_out[header] = str(unfit)
             continue
         column |= {"key": True} if each.primaryKey else {}
-        column |= {"sensitive": True} if is_sensitive(each) else {}
+        column |= {"sensitive": True} if _is_sensitive(each) else {}
         imported.columns[name] = short_form(column)
         if name != header:
             imported.renamed[name] = header
@@ -68,7 +69,7 @@ def _read(path: Path) -> OpenDataContractStandard:
     document = read_document(path)
     if document.errors:
         raise SpecError(document.errors)
-    flatten_tags(document.data)
+    _flatten_tags(document.data)
     try:
         return OpenDataContractStandard.model_validate(document.data)
     except ValidationError as failure:
@@ -91,3 +92,30 @@ def _choose(tables: list[SchemaObject], name: str | None, path: Path) -> SchemaO
     if name is not None and name not in by_name:
         raise click.UsageError(f"the contract has no table `{name}`; {suggest(name, by_name)}")
     return by_name[name] if name else tables[0]
+
+
+def _flatten_tags(node: Any) -> None:
+    """Rewrite each key/value tag as text, in place: the standard's Python model takes only text."""
+    if isinstance(node, dict):
+        if isinstance(tags := node.get("tags"), list):
+            tags[:] = map(_as_text, tags)
+        node = list(node.values())
+    if isinstance(node, list):
+        for child in node:
+            _flatten_tags(child)
+
+
+def _is_sensitive(each: SchemaProperty) -> bool:
+    """A spec hides whole columns, so one sensitive part makes its column sensitive."""
+    # These all count: `pii`, `pii: true` and `level: pii`.
+    labels = [each.classification or "", *(each.tags or [])]
+    words = {label.lower().removesuffix(": true").split(":")[-1].strip() for label in labels}
+    parts = [*(each.properties or []), *([each.items] if each.items else [])]
+    return bool(words & SENSITIVE) or any(map(_is_sensitive, parts))
+
+
+def _as_text(tag: Any) -> Any:
+    if isinstance(tag, dict) and len(tag) == 1:
+        [(key, value)] = tag.items()
+        return f"{key}: {value}"
+    return tag

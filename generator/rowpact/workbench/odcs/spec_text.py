@@ -38,7 +38,7 @@ def spec_text(imported: Imported) -> str:
     return SPEC.format(
         name=name,
         columns=block(imported.columns, 2),
-        slot=text + " | default('none')" * ("nullable" in full[text]),
+        slot=f"{text} | default('none')" if "nullable" in full[text] else text,
         output=unused("description", full),
         source=block(
             {"source": source | ({"columns": imported.renamed} if imported.renamed else {})}, 4

@@ -1,6 +1,7 @@
 """The rows that a run would hand to its first step."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 from heapq import nsmallest
 from itertools import islice
 from pathlib import Path
@@ -11,6 +12,8 @@ import click
 from rowpact.job.job import Job
 from rowpact.job.local_rows import file_rows, file_type, has_local_source, source_rows
 from rowpact.platforms.registry import capabilities_of
+from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.contract import DECIMAL
 from rowpact.runtime.core.rows import Row
 from rowpact.workbench.trial.keys import with_identity
 
@@ -22,7 +25,7 @@ def first_rows(job: Job, file: Path | None, most: int | None = None) -> list[Row
 
 def limited_rows(job: Job, file: Path | None, most: int | None = None) -> Iterator[Row]:
     rows = read_rows(job, file)
-    keys = [column.name for column in job.input if column.key]
+    keys = [column for column in job.input if column.key]
     if job.target.limit and keys and capabilities_of(job).limit_by_key:
         # A table has no order of its own, so there `limit` goes by the key.
         rows = iter(nsmallest(job.target.limit, rows, key=lambda row: _key_order(row, keys)))
@@ -30,9 +33,14 @@ def limited_rows(job: Job, file: Path | None, most: int | None = None) -> Iterat
     return islice(rows, limit)
 
 
-def _key_order(row: Row, keys: list[str]) -> list[tuple[bool, bool, Any]]:
-    values = (row.values.get(key) for key in keys)
-    return [(value is None, isinstance(value, str), value) for value in values]
+def _key_order(row: Row, keys: list[Column]) -> list[tuple[bool, bool, Any]]:
+    order = []
+    for key in keys:
+        value = row.values.get(key.name)
+        if key.type == "decimal" and isinstance(value, str) and DECIMAL.fullmatch(value):
+            value = Decimal(value)
+        order.append((value is None, isinstance(value, str), value))
+    return order
 
 
 def read_rows(job: Job, file: Path | None) -> Iterator[Row]:
