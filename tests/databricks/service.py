@@ -2,9 +2,11 @@
 
 import email
 import json
+import os
 import re
 import threading
 import time
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
@@ -14,10 +16,24 @@ ME = "me@example.com"
 READY = {"ready": "READY", "config_update": "NOT_UPDATING"}
 
 
+@contextmanager
+def signed_in(workspace, monkeypatch):
+    """A running service, which the SDK takes for the user's default workspace."""
+    with Service(workspace) as service:
+        for name in [name for name in os.environ if name.startswith("DATABRICKS_")]:
+            monkeypatch.delenv(name)
+        settings = {"HOST": service.url, "TOKEN": "test", "AUTH_TYPE": "pat", "WAREHOUSE_ID": "w1"}
+        for name, value in (settings | {"CONFIG_FILE": os.devnull}).items():
+            monkeypatch.setenv(f"DATABRICKS_{name}", value)
+        yield service
+        service.shutdown()
+
+
 class Service(ThreadingHTTPServer):
     """`intercept(method, path, body)` may return a status and a body to send instead."""
 
     daemon_threads = True
+    request_queue_size = 64
 
     def __init__(self, workspace):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -26,6 +42,7 @@ class Service(ThreadingHTTPServer):
         self.services = {}  # The API types of each model service.
         self.seen, self.results, self.intercept = [], [], lambda *request: None
         self.jobs, self.files, self.running = {}, {}, set()
+        self.one_statement = threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def handle_error(self, request, client_address):
@@ -42,8 +59,9 @@ class Service(ThreadingHTTPServer):
     def answer(self, method, path, body):
         match method, *path.split("/")[3:]:
             case "POST", "sql", "statements", *rest if not any(rest):
-                self.results.append(self._execute(body))
-                return {"statement_id": str(len(self.results)), "status": {"state": "PENDING"}}
+                with self.one_statement:
+                    self.results.append(self._execute(body))
+                    return {"statement_id": str(len(self.results)), "status": {"state": "PENDING"}}
             case "GET", "sql", "statements", number:
                 return self.results[int(number) - 1][0]
             case "GET", "sql", "statements", number, "result", "chunks", page:

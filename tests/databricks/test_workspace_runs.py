@@ -16,7 +16,7 @@ from databricks.sdk.core import Config
 from rowpact.platforms.databricks.render import render
 from rowpact.platforms.databricks.run import client as databricks_client
 from rowpact.platforms.runtime_files import runtime_files
-from tests.databricks.service import READY, Service
+from tests.databricks.service import READY, signed_in
 from tests.support.project import numbered
 
 RUNNING = {"status": {"state": "RUNNING"}, "state": {"life_cycle_state": "RUNNING"}}
@@ -25,14 +25,8 @@ SIZE = {"entity": "system.ai.llama", "version": 2}
 
 @pytest.fixture
 def service(workspace, monkeypatch):
-    with Service(workspace) as service:
-        for name in [name for name in os.environ if name.startswith("DATABRICKS_")]:
-            monkeypatch.delenv(name)
-        settings = {"HOST": service.url, "TOKEN": "test", "AUTH_TYPE": "pat", "WAREHOUSE_ID": "w1"}
-        for name, value in (settings | {"CONFIG_FILE": os.devnull}).items():
-            monkeypatch.setenv(f"DATABRICKS_{name}", value)
+    with signed_in(workspace, monkeypatch) as service:
         yield service
-        service.shutdown()
 
 
 def ready(job, rows=12):

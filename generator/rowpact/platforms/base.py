@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from rowpact.job.job import Job
 from rowpact.runtime.core.columns import Values
@@ -86,6 +86,18 @@ class SinkAddress:
     table: str | None = None
 
 
+Status = Literal["ok", "warning", "failed", "unchecked"]
+
+
+class Finding(NamedTuple):
+    """What `doctor` learnt about one thing that a run needs."""
+
+    subject: str
+    status: Status  # `unchecked` means that doctor could not find out.
+    detail: str
+    fix: str | None = None
+
+
 class Endpoints(Protocol):
     """The serving endpoints of a target. `confirm` asks the user, and raises on a no."""
 
@@ -118,6 +130,10 @@ class Platform(Protocol[T]):
 
     def smoke(self, job: Job[T], verbose: bool) -> Outcome:
         """Run the generated code on a few rows, in a scratch folder and with stand-ins."""
+
+    def doctor(self, job: Job[T], calls: bool) -> list[Finding]:
+        """Check what a run needs, and change nothing. With `calls`, ask each step's model once."""
+        return [Finding("platform", "unchecked", "it has no checks", "try a run with a `limit`")]
 
     def fingerprint(self, job: Job[T], step: Step) -> Fingerprint:
         """The step's fingerprint, as far as it can be known with no network."""

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
+from rowpact.console.errors import require
 from rowpact.job.job import Job
 from rowpact.platforms.base import (
     Capabilities,
+    Finding,
     GpuMemory,
     Launch,
     Outcome,
@@ -66,6 +68,12 @@ class Beam(Platform[BeamTarget]):
         from rowpact.platforms.beam.smoke.run import smoke
 
         return smoke(job, verbose)
+
+    def doctor(self, job: Job[BeamTarget], calls: bool) -> list[Finding]:
+        require("beam")
+        from rowpact.platforms.beam.doctor.checks import doctor
+
+        return doctor(job, calls)
 
     def fingerprint(self, job: Job[BeamTarget], step: Step) -> Fingerprint:
         model = sizing.as_run(job, models.step_models(job)[step.name])

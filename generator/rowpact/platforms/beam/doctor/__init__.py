@@ -1,0 +1,1 @@
+"""Check what a Beam target needs, here or in Google Cloud, and change nothing."""
