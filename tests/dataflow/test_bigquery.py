@@ -2,9 +2,12 @@
 
 import json
 from datetime import UTC, date, datetime
+from decimal import Decimal
 
 import pytest
 
+from rowpact.runtime.beam.bigquery.schema import table_schema
+from rowpact.runtime.core.columns import Column
 from tests.dataflow.targets import SUBSCRIPTION, as_stream, lines, on_dataflow, reaching, streaming
 from tests.support.project import numbered
 
@@ -63,6 +66,7 @@ def test_every_type_arrives_and_an_unstorable_row_is_a_sink_reject(project, clou
     project.spec["input"] |= {
         "day": "date",
         "at": "timestamp",
+        "cost": {"type": "decimal", "precision": 20, "scale": 2},
         "score": {"type": "number", "nullable": True, "description": "d" * 2000},
         "tags": {"type": "array", "items": {"type": "string", "nullable": True}},
         "who": {"type": "object", "fields": {"name": "string", "known": "boolean"}},
@@ -71,12 +75,14 @@ def test_every_type_arrives_and_an_unstorable_row_is_a_sink_reject(project, clou
     project.target["sink"] = SINK
     row = {"id": 2**62 + 1, "text": 'é "q"\n', "day": "2026-01-31", "at": "2026-01-31T09:30:00.5Z"}
     row |= {"score": None, "tags": ["a"], "who": {"name": "A", "known": True}}
+    row |= {"cost": "123456789012345678.91"}
     project.rows([row, row | {"id": 2, "tags": ["a", None]}])
 
     project.run(env=cloud.env)
 
     moment = datetime(2026, 1, 31, 9, 30, 0, 500_000, UTC)
-    assert bigquery.rows("x") == [row | {"day": date(2026, 1, 31), "at": moment, "reply": 'É "Q"'}]
+    native = {"day": date(2026, 1, 31), "at": moment, "cost": Decimal(row["cost"])}
+    assert bigquery.rows("x") == [row | native | {"reply": 'É "Q"'}]
     (reject,) = bigquery.rows("x_rejects")
     assert (reject["reason"], json.loads(reject["row"])["tags"]) == ("sink", ["a", None])
     fields = {f["name"]: f for f in cloud.front.bigquery_jobs("load")[-1]["schema"]["fields"]}
@@ -88,6 +94,7 @@ def test_every_type_arrives_and_an_unstorable_row_is_a_sink_reject(project, clou
         ("STRING", "REPEATED"),
         ("RECORD", "REQUIRED"),
     ]
+    assert fields["cost"]["type"] == "NUMERIC"
     assert len(fields["score"]["description"]) == 1024
 
     # Read back, the table gives the same values.
@@ -185,3 +192,11 @@ def test_a_stream_inserts_and_a_refused_row_is_a_sink_reject(project, cloud, big
     project.run(launch, env=cloud.env)
     added = bigquery.client.get_table("shop.x").schema[-1]
     assert (added.name, added.mode) == ("sure", "NULLABLE")
+
+
+def test_a_decimal_that_numeric_cannot_hold_is_bignumeric():
+    """The emulator has no such type."""
+    columns = [
+        Column("x", "decimal", precision=p, scale=s) for p, s in [(38, 9), (30, 0), (12, 10)]
+    ]
+    assert [f.field_type for f in table_schema(columns)] == ["NUMERIC", "BIGNUMERIC", "BIGNUMERIC"]

@@ -474,6 +474,7 @@ def test_a_pipeline_reads_folders_and_odd_names_and_its_csv_reads_back(project, 
     project.target["source"] = {"type": "parquet", "path": "in/lang=en"}
     project.target["sink"] |= {"type": "csv", "escape_formulas": False}
     server.answer = lambda *_: "=1"
+    assert project.cli("smoke").exit_code == 0
     project.run()
 
     assert [r["detail"] for r in project.rejects] == [

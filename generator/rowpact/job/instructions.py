@@ -57,8 +57,9 @@ def _fields(fields: Mapping[str, ColumnSpec], indent: str = "") -> Iterator[str]
 def _kind(column: ColumnSpec) -> str:
     kind = TYPE_WORDS.get(column.type, column.type)
     if column.type == "decimal":
-        example = f"{1234:.{column.scale}f}"
-        kind = f'decimal in quotes like "{example}"'
+        digits = column.column("")
+        example = min(1234, 10 ** (digits.precision - digits.scale) - 1)
+        kind = f'decimal in quotes like "{example:.{digits.scale}f}"'
     elif column.enum:
         kind = "one of " + ", ".join(_literal(column, value) for value in column.enum)
     elif column.items:

@@ -62,11 +62,15 @@ def source_rows(job: Job) -> Iterator[Row]:
         return
     assert isinstance(source, declared.FileSource)
     reader = _reader(job.target.source.type, source.path, **reader_arguments(source))
-    path = os.path.join(job.root, source.path)
-    files = data_files(path, local_files, str(job.root))
-    yield from _read(
-        reader, {os.path.relpath(file, job.root): Path(file) for file in files}, job.input
-    )
+    yield from _read(reader, source_files(job), job.input)
+
+
+def source_files(job: Job) -> dict[str, Path]:
+    """The files of a local source, by their paths from the project's root."""
+    source = job.target.source
+    assert isinstance(source, declared.FileSource)
+    files = data_files(os.path.join(job.root, source.path), local_files, str(job.root))
+    return {os.path.relpath(file, job.root): Path(file) for file in files}
 
 
 def file_rows(path: Path, columns: Sequence[Column], like: Any = None) -> Iterator[Row]:

@@ -16,6 +16,7 @@ from rowpact.runtime.beam.ledger import FileLedger
 from rowpact.runtime.beam.read_inline import ReadInline
 from rowpact.runtime.io.inline import InlineSource
 from rowpact.runtime.io.jsonl_format import Jsonl
+from rowpact.runtime.io.source import Split
 
 
 def _first_rows(source: Any, file: str, count: int) -> Any:
@@ -23,8 +24,11 @@ def _first_rows(source: Any, file: str, count: int) -> Any:
     reader: Any = type(source)
 
     class FirstRows(reader):
-        def splits(self, name: str, size: int, open_file: Any) -> list[tuple[str]]:
-            return [(name,)]
+        def splits(self, name: str, size: int, open_file: Any) -> list[Split]:
+            return [Split(name)]
+
+        def named_values(self, file: str, stream: Any, columns: Any) -> Iterator[Any]:
+            return iter(())  # One file cannot show a renamed column; `smoke` has looked at all.
 
         def read(self, split: Any, stream: Any, columns: Any) -> Iterator[Any]:
             return islice(source.read(split, stream, columns), count)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rowpact.job.job import Job
-from rowpact.job.local_rows import file_rows, has_local_source, source_rows
+from rowpact.job.local_rows import file_rows, has_local_source, source_files, source_rows
 from rowpact.platforms.base import Outcome
 from rowpact.platforms.beam.render import package_name, render
 from rowpact.platforms.beam.smoke.process import STDOUT, driver
@@ -19,6 +19,7 @@ from rowpact.platforms.runtime_files import runtime_files
 from rowpact.platforms.samples import SMOKE_ROWS, made_rows
 from rowpact.runtime.core.columns import Values
 from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.io.naming import printable
 
 
 def smoke(job: Job[BeamTarget], verbose: bool = False) -> Outcome:
@@ -54,7 +55,8 @@ def _source(job: Job[BeamTarget]) -> tuple[int, dict[str, Any]]:
         raise RunStopped("the source has no rows")
     name = rows[0].place.source
     count = len(list(takewhile(lambda row: row.place.source == name, rows)))
-    return count, {"file": str(job.root / name), "count": count}
+    file = next(path for each, path in source_files(job).items() if printable(each) == name)
+    return count, {"file": str(file), "count": count}
 
 
 def _output(job: Job[BeamTarget], folder: Path) -> list[Values]:
