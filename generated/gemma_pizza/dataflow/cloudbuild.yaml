@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:21d40f49382d"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:32ba0027b767"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:21d40f49382d"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:32ba0027b767"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:c34b75c8cf9d"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:e39e60be6142"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:c34b75c8cf9d"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:e39e60be6142"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

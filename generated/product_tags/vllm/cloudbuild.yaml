@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:69b3d7a8331e"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:7d581a027d05"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:69b3d7a8331e"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:7d581a027d05"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:7fc18fb8b270"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:33310d5cc3ff"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:7fc18fb8b270"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:33310d5cc3ff"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -9,6 +9,7 @@ import click
 from rowpact.console.errors import WrongCall
 from rowpact.job.job import Job
 from rowpact.job.resolve import resolve
+from rowpact.platforms.overlaps import Overlaps
 from rowpact.platforms.registry import platform_of, read_spec
 from rowpact.spec.problems import Diagnostic, Problem, SpecError, suggest
 
@@ -34,6 +35,7 @@ def examine(files: Iterable[Path]) -> tuple[list[Job], list[Diagnostic]]:
     jobs: list[Job] = []
     diagnostics: list[Diagnostic] = []
     owners: dict[tuple[Path, str], Path] = {}
+    overlaps = Overlaps()
     for path in files:
         try:
             file = read_spec(path)
@@ -42,6 +44,7 @@ def examine(files: Iterable[Path]) -> tuple[list[Job], list[Diagnostic]]:
             continue
         resolved = resolve(file)
         problems = [problem for job in resolved for problem in platform_of(job).check(job)]
+        problems += [problem for job in resolved for problem in overlaps.check(job)]
         if (owner := owners.setdefault((file.root, file.spec.name), path)) != path:
             problems.append(Problem(("name",), f"{owner} has the same name: rename one"))
         diagnostics += [*file.diagnostics, *file.diagnose(problems)]

@@ -17,6 +17,15 @@ from rowpact.spec.problems import Problem
 T = TypeVar("T", bound=TargetBase)
 
 
+class WrittenFolder(NamedTuple):
+    """A folder that a run marks as its own."""
+
+    key: str  # In the target: sink, rejects or ledger.
+    path: str  # From the project's root, or an address such as gs://.
+    owners: tuple[str, ...]  # Whose mark it may have.
+    roles: tuple[str, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
     """What a platform does for one target."""
@@ -24,6 +33,7 @@ class Capabilities:
     # Where answers are recorded. Without a ledger, equal prompts do not share a call either.
     ledger: str | None = None
     ledger_folder: Path | None = None  # The same place, if it is a folder on this machine.
+    folders: tuple[WrittenFolder, ...] = ()
     rejects_repeated_keys: bool = True
     limit_by_key: bool = False  # `limit` takes the lowest keys, and not the first rows.
     one_message: bool = False  # The system text, the examples and the prompt go as one message.

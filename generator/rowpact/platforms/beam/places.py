@@ -6,8 +6,10 @@ from posixpath import normpath
 from typing import Literal, NamedTuple
 
 from rowpact.job.job import Job
+from rowpact.platforms.base import WrittenFolder
 from rowpact.platforms.beam.spec.cloud import TABLE, TOPIC, BigQuerySink, PubSubSink
 from rowpact.platforms.beam.spec.target import BeamTarget
+from rowpact.runtime.core.ledger import ROLES
 from rowpact.spec.files import FileSink
 
 Kind = Literal["folder", "table", "topic"]
@@ -63,6 +65,17 @@ def ledger_sharers(job: Job[BeamTarget]) -> tuple[str, ...]:
         and normpath(places(other).ledger) == normpath(own.ledger)
         and (own.sink is None or places(other).sink != own.sink)
     )
+
+
+def written_folders(job: Job[BeamTarget]) -> tuple[WrittenFolder, ...]:
+    prefix = "stream-" if job.target.streams else ""
+    where = places(job)
+    folders = [
+        WrittenFolder("sink", where.sink or "", (job.owner,), (f"{prefix}output",)),
+        WrittenFolder("rejects", where.rejects, (job.owner,), (f"{prefix}rejects",)),
+        WrittenFolder("ledger", where.ledger, (job.owner, *ledger_sharers(job)), ROLES),
+    ]
+    return tuple(folder for folder in folders if kinds(job).get(folder.key) == "folder")
 
 
 def _kind(name: str) -> Kind:

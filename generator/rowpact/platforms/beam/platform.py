@@ -16,7 +16,7 @@ from rowpact.platforms.base import (
 )
 from rowpact.platforms.beam import models, sizing
 from rowpact.platforms.beam.check.target import check
-from rowpact.platforms.beam.places import kinds, places
+from rowpact.platforms.beam.places import kinds, places, written_folders
 from rowpact.platforms.beam.spec.cloud import BigQuerySink
 from rowpact.platforms.beam.spec.engines import KerasEngine
 from rowpact.platforms.beam.spec.target import BeamTarget
@@ -41,6 +41,7 @@ class Beam(Platform[BeamTarget]):
         return Capabilities(
             ledger=ledger,
             ledger_folder=job.root / ledger if ledger and is_local else None,
+            folders=written_folders(job),
             rejects_repeated_keys=not streams,  # A stream cannot know that a key comes again.
             raw_steps=frozenset(
                 step

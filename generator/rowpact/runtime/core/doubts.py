@@ -15,6 +15,7 @@ from .steps import Reject, Step
 
 WRITTEN_NUMBER = re.compile(r"[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?")
 LARGEST_RATING = 10
+MOST_DIGITS = 16  # llama.cpp ends any number there.
 
 
 def may_be_cut(step: Step, text: str, prompt: str = "", *, keras: bool = False) -> bool:
@@ -63,7 +64,7 @@ def _is_doubtful_number(column: Column, value: Decimal, prompt: str) -> bool:
     if value in stated.values():
         return False
     for text, number in stated.items():
-        was_impossible = "," in text or not _allows(column, number)
+        was_impossible = "," in text or len(text) > MOST_DIGITS or not _allows(column, number)
         if was_impossible and text.startswith(str(whole)):
             return True
     with_another_digit = Decimal(sign * (whole * 10 + 9))

@@ -1,11 +1,16 @@
 """What a user should know before the run."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import chdir
 from itertools import dropwhile
 
 from rowpact.job.job import Job
+from rowpact.platforms.registry import capabilities_of
+from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.core.gate import shrinkage
 from rowpact.runtime.core.steps import Step
+from rowpact.runtime.io.marks import own_mark
+from rowpact.runtime.io.naming import local_files
 from rowpact.spec.templates import slots
 from rowpact.workbench.planning.calls import StepPlan
 from rowpact.workbench.trial.recorded import has_ledger, last_run
@@ -20,9 +25,7 @@ def stoppers(job: Job, plans: Sequence[StepPlan], rows: int, rejected: int) -> I
     quality = job.spec.quality
     if not rows and not quality.allow_empty:
         yield "The source has no rows, and `allow_empty` is not set."
-    last = last_run(job)
-    if last and (problem := shrinkage(rows, last.source_rows, quality.max_shrink)):
-        yield f"{problem[0].upper()}{problem[1:]}."
+    yield from _folder_problems(job, rows)
     lost = rejected + sum(plan.rows_too_long or 0 for plan in plans if plan.exact)
     if rows and lost / rows > quality.max_reject_rate:
         yield (
@@ -30,6 +33,26 @@ def stoppers(job: Job, plans: Sequence[StepPlan], rows: int, rejected: int) -> I
             f"and max_reject_rate is {quality.max_reject_rate:g}."
         )
     yield from (_over_limit(job, plan) for plan in plans if _is_sure(plan) and _is_over(job, plan))
+
+
+def _folder_problems(job: Job, rows: int) -> Iterator[str]:
+    """What the run would find in its folders on this machine."""
+    last = last_run(job)
+    for folder in capabilities_of(job).folders:
+        with chdir(job.root):
+            files = local_files(folder.path)
+            try:
+                own_mark(folder.path, files, folder.owners, folder.roles)
+            except RunStopped as refusal:
+                yield f"{refusal}."
+                return
+        is_replaced = last and last.sink == folder.path and f"{folder.path}/_SUCCESS" in files
+        if (
+            last
+            and is_replaced
+            and (why := shrinkage(rows, last.source_rows, job.spec.quality.max_shrink))
+        ):
+            yield f"{why.capitalize()}."
 
 
 def advice(job: Job, plans: Sequence[StepPlan]) -> Iterator[str]:

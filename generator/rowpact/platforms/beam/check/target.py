@@ -1,6 +1,5 @@
 """What a Beam target asks for that cannot be done."""
 
-import os
 from collections.abc import Iterator
 from itertools import combinations
 
@@ -56,14 +55,14 @@ def _check_source(job: Job[BeamTarget]) -> Iterator[Problem]:
 
 def _check_places(job: Job[BeamTarget]) -> Iterator[Problem]:
     where = places(job)._asdict()
-    folders = {k: _resolved(job, where[k]) for k, kind in kinds(job).items() if kind == "folder"}
+    folders = {k: job.resolved(where[k]) for k, kind in kinds(job).items() if kind == "folder"}
     for (first, one), (second, other) in combinations(folders.items(), 2):
         if _within(one, other) or _within(other, one):
             yield Problem(job.key_path(second), f"`{first}` and `{second}` need separate folders")
     if not isinstance(job.target.source, FileSource):
         return
     fixed, pattern = split_glob(job.target.source.path)
-    fixed = _resolved(job, fixed)
+    fixed = job.resolved(fixed)
     extension = job.target.sink.type
     for key, folder in folders.items():
         written = f"{folder}/part-0.{extension if key == 'sink' else 'jsonl'}"
@@ -87,10 +86,6 @@ def _check_models(job: Job[BeamTarget]) -> Iterator[Problem]:
                 yield Problem((*path, "top_k"), "OpenAI's own API has no `top_k`: use `top_p`")
             if len(step.parameters.stop) > 4:
                 yield Problem((*path, "stop"), "OpenAI's own API takes at most 4 `stop` texts")
-
-
-def _resolved(job: Job[BeamTarget], path: str) -> str:
-    return path if "://" in path else os.path.realpath(job.root / path).replace(os.sep, "/")
 
 
 def _within(path: str, folder: str) -> bool:
