@@ -23,7 +23,7 @@ POLICY = "cloudresourcemanager/v3/projects/my-project:getIamPolicy"
 COMPUTE = "compute/projects/my-project"
 REGION = f"{COMPUTE}/regions/us-central1"
 REPOSITORY = "artifactregistry/v1/projects/my-project/locations/us-central1/repositories/ml"
-ACCOUNT = f"iam/v1/projects/-/serviceAccounts/{WORKERS}"
+ACCOUNT = f"iam/v1/projects/my-project/serviceAccounts/{WORKERS}"
 SECRET = "projects/my-project/secrets/key"
 DATASET = "bigquery/projects/my-project/datasets/shop"
 WORKER_ROLES = [
@@ -52,7 +52,7 @@ class GoogleCloud(ThreadingHTTPServer):
         self.seen, self.strays = [], []
         self.lacking, self.disabled = set(), set()  # The user's permissions, and the APIs.
         self.roles = {f"roles/{role}": [MEMBER] for role in WORKER_ROLES}  # On the project.
-        self.roles["roles/artifactregistry.writer"] = [f"serviceAccount:{BUILDER}"]
+        self.roles["roles/cloudbuild.builds.builder"] = [f"serviceAccount:{BUILDER}"]
         project = {"ancestor": [{"resourceId": {"type": "project", "id": "my-project"}}]}
         # By path, a reply, or a status with a reply. What is not here is not found.
         self.resources = {
@@ -141,6 +141,7 @@ class GoogleCloud(ThreadingHTTPServer):
 
 OBJECTS = [f"storage.objects.{verb}" for verb in ("create", "delete", "get", "list")]
 ROLE_PERMISSIONS = {
+    "cloudbuild.builds.builder": ["artifactregistry.repositories.uploadArtifacts"],
     "editor": ["dataflow.workItems.lease", "artifactregistry.repositories.downloadArtifacts"],
     "storage.legacyBucketOwner": [name for name in OBJECTS if not name.endswith(".get")],
     "storage.legacyObjectOwner": ["storage.objects.get"],

@@ -115,7 +115,7 @@ GONE = error(404, "Not found")
         (BATCH_GET, error(503, "Try later"), "services", "unchecked", "Try later"),
         (gcp.REPOSITORY, GONE, "image", "failed", "repositories create ml --repository-format"),
         (gcp.REPOSITORY, {"format": "PYTHON"}, "image", "failed", "does not hold images"),
-        (gcp.ACCOUNT, GONE, "service account", "failed", "there is no service account 123-"),
+        (f"{gcp.ACCOUNT}:testIamPermissions", GONE, "service account", "failed", "there is no serv"),
         (gcp.ACCOUNT, {"disabled": True}, "service account", "failed", "service-accounts enable"),
         (f"{gcp.REGION}/subnetworks/default", GONE, "network", "failed", "`dataflow.subnetwork`"),
         (gcp.POLICY, DENIED, ON_PROJECT, "unchecked", "may not read the policy of projects/my-"),
@@ -156,7 +156,7 @@ def test_the_image_is_looked_for_under_the_tag_of_this_code(project, cloud):
     build_image(cloud, project)
     project.step["prompt"] = "Changed: {{ text }}"
     Report(project).says("image", "warning", "is not built yet")
-    del cloud.roles["roles/artifactregistry.writer"]
+    del cloud.roles["roles/cloudbuild.builds.builder"]
     Report(project).says("image", "failed", f"Cloud Build's account {gcp.BUILDER} lacks")
     cloud.lacking = {"cloudbuild.builds.create"}
     Report(project).says("image", "failed", "you may not start a build")
@@ -168,9 +168,7 @@ def binding(role, member, **more):
     return {"role": f"roles/{role}", "members": [member], **more}
 
 
-LEGACY = [
-    binding(f"storage.legacy{on}Owner", "projectEditor:my-project") for on in ("Bucket", "Object")
-]
+LEGACY = [binding("storage.legacyBucketOwner", "projectEditor:my-project")]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What Dataflow needs of a project: its APIs, the account, the image, a network and GPU quota."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 from urllib.parse import quote
@@ -89,9 +90,11 @@ class Project:
         if not builder:
             fix = "enable the Compute Engine API, whose default account Cloud Build uses"
             raise Failed(f"{image} is not built, and Cloud Build has no default account", fix)
+        to_run = Need("project", project, ("cloudbuild.builds.builder",))
         to_push = Need("repository", self.dataflow.image, ("artifactregistry.writer",))
         try:
-            rights.check_account(self.google, builder.split("/")[-1], to_push)
+            for need in (to_run, to_push):
+                rights.check_account(self.google, builder.split("/")[-1], need)
         except (Failed, Unchecked) as error:
             detail = f"{image} is not built, and Cloud Build's account {error}"
             raise type(error)(detail, error.fix) from None
@@ -117,22 +120,24 @@ class Project:
 
     def check_account(self) -> str:
         account = self._account()
-        path = f"v1/projects/-/serviceAccounts/{account}"
-        described = found(
-            lambda: self.google.get("iam", path),
+        # With a wildcard for the project, Google would call a missing account forbidden.
+        home = re.fullmatch(r".+@([\w-]+)\.iam\.gserviceaccount\.com", account)
+        path = f"v1/projects/{home[1] if home else self.dataflow.project}/serviceAccounts/{account}"
+        act_as = ["iam.serviceAccounts.actAs"]
+        held = found(
+            lambda: self.google.ask("iam", f"{path}:testIamPermissions", permissions=act_as),
             f"there is no service account {account}",
             "create one, and name it in `dataflow.service_account`",
         )
-        if described.get("disabled"):
-            fix = f"run `gcloud iam service-accounts enable {account}`"
-            raise Failed(f"{account} is disabled", fix)
-        act_as = ["iam.serviceAccounts.actAs"]
-        if not self.google.ask("iam", f"{path}:testIamPermissions", permissions=act_as):
+        if not held.get("permissions"):
             raise Failed(
-                f"you may not start a job as {account}",
+                f"you may not start a job as {account}, or there is no such account",
                 f"run `gcloud iam service-accounts add-iam-policy-binding {account} "
                 "--member=user:YOU --role=roles/iam.serviceAccountUser`",
             )
+        if self.google.get("iam", path).get("disabled"):
+            fix = f"run `gcloud iam service-accounts enable {account}`"
+            raise Failed(f"{account} is disabled", fix)
         return f"you may start a job as {account}"
 
     def check_workers_rights(self, need: Need) -> str:

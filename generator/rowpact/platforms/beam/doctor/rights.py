@@ -21,6 +21,7 @@ PERMISSIONS = {
     "bigquery.dataViewer": ["bigquery.tables.getData"],
     "bigquery.jobUser": ["bigquery.jobs.create"],
     "bigquery.readSessionUser": ["bigquery.readsessions.create"],
+    "cloudbuild.builds.builder": ["logging.logEntries.create"],
     "cloudbuild.builds.editor": ["cloudbuild.builds.create"],
     "dataflow.developer": ["dataflow.jobs.create", "dataflow.jobs.list", "dataflow.jobs.cancel"],
     "dataflow.worker": ["dataflow.workItems.lease"],
@@ -28,10 +29,9 @@ PERMISSIONS = {
     "pubsub.subscriber": ["pubsub.subscriptions.consume"],
     "pubsub.viewer": ["pubsub.{kind}s.get"],
     "secretmanager.secretAccessor": ["secretmanager.versions.access"],
-    "storage.objectAdmin": [
-        f"storage.objects.{verb}" for verb in ("create", "delete", "get", "list")
-    ],
-    "storage.objectViewer": ["storage.objects.get"],
+    # storage.objects.get is left out: a bucket may give it through its objects' own access lists.
+    "storage.objectAdmin": [f"storage.objects.{verb}" for verb in ("create", "delete", "list")],
+    "storage.objectViewer": ["storage.objects.list"],
 }
 # A dataset's access list, and a bucket's policy, have older names for roles and groups of members.
 DATASET_ROLES = {
