@@ -113,5 +113,6 @@ def test_generate_run_smoke_and_export_work_on_it(project):
     assert json.loads(project.cli("run", "--json").stdout)["rows_out"] == 2
     assert "--prune does not apply" in project.cli("run", "--prune").output
     assert project.cli("smoke").output == "ok   job/local: 2 rows out, 0 rejected\n"
+    assert project.cli("doctor").output.startswith("unchecked platform: it has no checks")
     assert project.cli("export", "folder", "specs/job.yaml", "shipped").exit_code == 0
     assert run_script(project.root / "shipped") == answered
