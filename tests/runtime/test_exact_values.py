@@ -120,6 +120,13 @@ def test_an_instant_is_the_same_in_every_format(moment, nanoseconds, offset):
             assert read(number, TIMESTAMP, timestamp_format=unit) == expected
 
 
+@pytest.mark.parametrize("text", ["1.3448001175712604e+18", "1.2345678901234568e+16"])
+@pytest.mark.parametrize("column", [Column("x", "integer"), MONEY], ids=["integer", "decimal"])
+def test_an_id_that_has_been_through_a_float_is_rejected(text, column):
+    assert from_csv(text, column) is from_jsonl(text, column) is None
+    assert from_parquet(float(text), column) is None
+
+
 @given(st.dates(), st.sampled_from(["", " 00:00:00"]))
 def test_any_date_is_read(day, midnight):
     column = Column("x", "date")
