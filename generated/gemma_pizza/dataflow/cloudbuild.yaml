@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:32ba0027b767"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:8c285ce516a8"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:32ba0027b767"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:8c285ce516a8"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

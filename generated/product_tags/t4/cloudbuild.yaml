@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:e39e60be6142"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:10a6398bab42"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:e39e60be6142"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:10a6398bab42"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

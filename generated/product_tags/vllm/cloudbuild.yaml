@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:7d581a027d05"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:981ab17f1172"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:7d581a027d05"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:981ab17f1172"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

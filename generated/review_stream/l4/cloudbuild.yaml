@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:33310d5cc3ff"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:3f8a9c386e21"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:33310d5cc3ff"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:3f8a9c386e21"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

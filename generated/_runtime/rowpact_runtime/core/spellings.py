@@ -199,15 +199,18 @@ def _shortest(number: Decimal) -> float | Decimal:
 def _exact(column: Column, number: int | float | Decimal) -> Any:
     """The value for an integer or a decimal column."""
     written = Digits(str(number))
-    # JSON writes a float with a point or an exponent, but a decimal has a point too.
-    json_float = isinstance(number, Digits) and (
-        column.type == "integer" or "." not in str(number) or "E" in str(number)
-    )
-    if (json_float or isinstance(number, float)) and written.copy_abs() > LAST_EXACT_FLOAT:
+    if written.copy_abs() > LAST_EXACT_FLOAT and _was_a_float(column, number):
         raise Violation(f"is a float that may have lost digits, not of type {column.type}", number)
     if column.type == "integer" and -(2**64) < written < 2**64 and written == int(written):
         return int(written)
     return written
+
+
+def _was_a_float(column: Column, number: int | float | Decimal) -> bool:
+    if isinstance(number, Digits):
+        # JSON prints a large float with an exponent or as 123.0, but a decimal may have a point too.
+        return column.type == "integer" or int(number.as_tuple().exponent) >= 0
+    return isinstance(number, float)
 
 
 def _from_moment(column: Column, moment: date) -> Any:

@@ -152,40 +152,39 @@ def _separators(line: str, layout: Layout) -> int:
 
 def _quotes_enclose(lines: list[str], layout: Layout) -> bool | None:
     """Whether a program that quotes fields wrote these lines, or None if they do not show it."""
-    delimiter = layout.delimiter
-    field = rf'{" *" if layout.padded else ""}"(?:[^"]|"")*+"|[^"{delimiter}\r\n]*+'
-    well_quoted = re.compile(rf"(?:{field})(?:{delimiter}(?:{field}))*+(?:\r\n?|\n|\Z)")
-    any_line = re.compile(r"[^\r\n]*+[\r\n]*")
-    text, position = "".join(lines), 0
     stray_quotes = escapes = 0
     quoted_for_comma = False
     needlessly_quoted: set[int] = set()  # The positions of columns.
     unquoted: set[int] = set()
-    while position < len(text):
-        record = well_quoted.match(text, position)
-        if not record:
+    for fields in _fields_as_typed("".join(lines), layout):
+        if fields is None:
             stray_quotes += 1
-        elif (
-            len(taken := record[0].splitlines()) < 2
-            or not _encloses_rows(taken, layout)
-            or '""' in record[0]
-        ):
-            for column, typed in enumerate(
-                re.findall(f"{delimiter}({field})", delimiter + record[0])
-            ):
-                content = typed.lstrip(" ")[1:-1]
-                if '"' not in typed:
-                    if typed.strip().lower() not in NULL_WORDS:
-                        unquoted.add(column)
-                elif re.search(f'["\r\n{delimiter}]', content):
-                    escapes += 1
-                elif re.search(r"[,;]|\A\s|\s\Z|\A\Z", content):
-                    quoted_for_comma = True
-                else:
-                    needlessly_quoted.add(column)
-        position = (record or next(any_line.finditer(text, position))).end()
+        for column, typed in enumerate(fields or ()):
+            content = typed.lstrip(" ")[1:-1]
+            if '"' not in typed:
+                if typed.strip().lower() not in NULL_WORDS:
+                    unquoted.add(column)
+            elif re.search(f'["\r\n{layout.delimiter}]', content):
+                escapes += 1
+            elif re.search(r"[,;]|\A\s|\s\Z|\A\Z", content):
+                quoted_for_comma = True
+            else:
+                needlessly_quoted.add(column)
     if stray_quotes or escapes:
         return escapes > stray_quotes
     if needlessly_quoted & unquoted:  # A program quotes all of a column, or only where it must.
         return False
     return True if quoted_for_comma else None
+
+
+def _fields_as_typed(text: str, layout: Layout) -> Iterator[list[str] | None]:
+    """Each record's fields with their quotes, or None for a line that has a stray quote."""
+    delimiter, padding = layout.delimiter, " *" if layout.padded else ""
+    field = rf'{padding}"(?:[^"]|"")*+"|[^"{delimiter}\r\n]*+'
+    well_quoted = rf"(?:{field})(?:{delimiter}(?:{field}))*+(?:\r\n?|\n|\Z)"
+    for found in re.finditer(rf"({well_quoted})|[^\r\n]++[\r\n]*", text):
+        if (record := found[1]) is None:
+            yield None
+        # Two stray quotes may pair up by chance, which shows nothing.
+        elif '""' in record or not _encloses_rows(record.splitlines(), layout):
+            yield re.findall(f"{delimiter}({field})", delimiter + record)

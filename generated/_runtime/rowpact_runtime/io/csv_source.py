@@ -50,10 +50,10 @@ class CsvSource(FileSource):
             layout = self._without_header(file, top, positions)
         quoted = True if written_by and self.quoted is None else self.quoted
         width = len(layout.names)
+        expected = f"the header has {width}" if self.header else f"the file has {width}"
+        body = chain(top[layout.lines :], lines)
         spelling = replace(self.spelling, semicolons=layout.delimiter == ";")
-        for number, text, fields in records(
-            file, chain(top[layout.lines :], lines), layout, quoted
-        ):
+        for number, text, fields in records(file, body, layout, quoted):
             place = Place(file, 0, "line", number)
             if fields is None:
                 yield unreadable_row(columns, text, place, "a quote is not closed, or not doubled")
@@ -64,7 +64,7 @@ class CsvSource(FileSource):
             elif not any(map(str.strip, fields)):
                 continue
             elif len(fields) != width and (len(fields) > width or any(layout.names[len(fields) :])):
-                problem = f"{len(fields)} fields where the {'header' if self.header else 'file'} has {width}"
+                problem = f"{len(fields)} fields where {expected}"
                 yield unreadable_row(columns, text, place, problem)
             elif fields == layout.names and self.header:
                 yield unreadable_row(columns, text, place, "the header is repeated")
