@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from rowpact.cli.project import load_jobs
 from rowpact.platforms.databricks.smoke.ai_query import register_ai_query
 from rowpact.platforms.databricks.smoke.run import output_rows, reject_rows
-from rowpact.platforms.databricks.sql import long_literal
 from rowpact.platforms.databricks.tables import Tables
 from rowpact.runtime.core.engine import Answer
+from rowpact.runtime.spark.sql import long_literal
 from tests.cases import expected, verdicts
 from tests.support.project import REPOSITORY, rowpact
 
@@ -67,8 +67,7 @@ class Job:
 
     def resolved(self):
         self.save()
-        (job,) = load_jobs([self.path])
-        return job
+        return load_jobs([self.path])[0]
 
     def load(self, rows):
         self.workspace.load(self.target["source"]["name"], self.resolved().input, rows)
@@ -132,7 +131,8 @@ def check_cut_answers(job):
     job.load([{"id": n, "text": text} for n, text in enumerate(answers)])
     job.run()
     assert [row["reply"] for row in job.output] == ["One.", "Two.", 'Say "hi".', "A"]
-    assert sorted((r["row"]["text"], r["reason"], r["detail"]) for r in job.rejects) == [
+    found = [(r["row"]["text"], r["reason"], r["detail"].split(":")[0]) for r in job.rejects]
+    assert sorted(found) == [
         (text, "truncated", "the answer was cut off (max_tokens is 5)") for text in sorted(cut)
     ]
     assert job.calls[0][2] == {"max_tokens": 15, "temperature": 0}

@@ -4,13 +4,18 @@ import email
 import json
 import os
 import re
+import tempfile
 import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 from pyspark.errors import PySparkException
+
+from rowpact.platforms.rendering import write_files
+from rowpact.runtime.core.engine import RunStopped
 
 ME = "me@example.com"
 READY = {"ready": "READY", "config_update": "NOT_UPDATING"}
@@ -142,8 +147,11 @@ class Service(ThreadingHTTPServer):
                 re.sub(r"{{job.parameters.(\w+)}}", lambda found: parameters[found[1]], flag)
                 for flag in python["parameters"]
             ]
-            return {"logs": self.workspace.run_python(self.files[python["python_file"]], flags)}
-        except PySparkException as error:
+            folder = Path(tempfile.mkdtemp(dir=self.workspace.scratch))
+            write_files(folder, {path.lstrip("/"): text for path, text in self.files.items()})
+            script = folder / python["python_file"].lstrip("/")
+            return {"logs": self.workspace.run_python(script, flags)}
+        except (PySparkException, RunStopped) as error:
             return {"error": str(error)}
 
 

@@ -15,13 +15,22 @@ from rowpact.platforms.databricks.script import split_script
 from rowpact.platforms.databricks.smoke.workspace import LocalWorkspace
 from rowpact.runtime.core.engine import Answer, RunStopped
 from tests.cases import AWKWARD, TABLES
-from tests.databricks.jobs import TEXTS, Job, check_cases, check_cut_answers, check_quoting
+from tests.databricks.jobs import (
+    PLATFORMS,
+    TEXTS,
+    Job,
+    check_cases,
+    check_cut_answers,
+    check_quoting,
+)
+from tests.databricks.test_released_tables import contents, restore
 from tests.support.project import REPOSITORY, numbered
 
 pytestmark = [
     pytest.mark.skipif(not shutil.which("java"), reason="Apache Spark needs Java"),
     pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas"),
 ]
+REPLACED = re.compile(r"CREATE OR REPLACE TABLE\s+(\S+)")
 SETTINGS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -38,16 +47,20 @@ SETTINGS = {
 class SparkWorkspace(LocalWorkspace):
     """Spark comes without Delta, so a table is replaced in two steps and MERGE is only parsed."""
 
-    def sql(self, statement):
-        if statement.lstrip().startswith("MERGE"):
+    def new_session(self):
+        return self.without_delta
+
+    def without_delta(self, statement):
+        if statement.startswith("MERGE"):
             return self.spark._jsparkSession.sessionState().sqlParser().parsePlan(statement)
-        if found := re.match(r"\s*CREATE OR REPLACE TABLE (\S+)", statement):
+        if statement.startswith("EXECUTE IMMEDIATE"):
+            expression = statement.removeprefix("EXECUTE IMMEDIATE")
+            (hidden,) = self.spark_sql(f"SELECT {expression}").first()
+            statement = hidden if REPLACED.match(hidden) else statement
+        if found := REPLACED.match(statement):
             self.spark_sql(f"DROP TABLE IF EXISTS {found[1]}")
-        return self.spark_sql(without_delta(statement))
-
-
-def without_delta(sql):
-    return sql.replace("CREATE OR REPLACE TABLE", "CREATE TABLE").replace("USING DELTA ", "")
+            statement = statement.replace(" OR REPLACE", "", 1)
+        return self.spark_sql(re.sub(r"USING\s+DELTA", "", statement))
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +83,7 @@ def job(tmp_path, workspace):
 
 @pytest.mark.parametrize("table", TABLES, ids=lambda table: table.name)
 def test_the_table_of_cases(job, table):
-    job.target["limit"] = 1000  # One chunk, which is quicker.
+    job.target["limit"] = 256  # One chunk, which is quicker.
     check_cases(job, table)
 
 
@@ -92,7 +105,7 @@ def test_job_py_counts_gates_and_comments(job, workspace):
     assert [row["reply"] for row in job.output] == ["a\n`" * 50_000] * 5
     assert workspace.spark.table(f"{job.schema}.x").schema["text"].metadata["comment"] == AWKWARD
     job.load([*rows, {"id": 5, "text": "new"}])
-    with pytest.raises(RunStopped, match=r"^1 of 6 rows were rejected.*unchanged\.$"):
+    with pytest.raises(RunStopped, match=r"^1 of 6 rows were rejected.*503$"):
         job.run()
     assert (len(job.asked), len(job.output)) == (1, 5)
 
@@ -106,12 +119,12 @@ def test_text_that_max_tokens_cut_off_is_rejected(job):
 def test_a_variable_picks_each_chunk_once(job, workspace, sensitive):
     job.spec["input"] = {"id": "integer", "text": {"type": "string", "sensitive": sensitive}}
     job.step["parameters"], job.shape = {"temperature": 1}, "bare"
-    job.target |= {"max_calls": 9, "databricks": {"chunk_size": 3}}
-    job.load(numbered(2) * 2)
-    assert job.run() == ["row 0", "row 0", "row 1", "row 1"]
-    assert [row["reply"] for row in job.output] == ["ROW 0", "ROW 0", "ROW 1", "ROW 1"]
-    assert len({entry["asked_at"] for entry in job.ledger}) == 2
-    assert job.counts == {"output": 4, "calls": 4}
+    job.target |= {"max_calls": 300, "databricks": {"chunk_size": 30}}
+    job.load(numbered(2) * 150)
+    assert job.run() == ["row 0"] * 150 + ["row 1"] * 150
+    assert [row["reply"] for row in job.output] == ["ROW 0"] * 150 + ["ROW 1"] * 150
+    assert len({entry["asked_at"] for entry in job.ledger}) == 3
+    assert job.counts == {"output": 300, "calls": 300, "reused": 0}
     assert workspace.spark.catalog.getTable(f"{job.schema}.x").description.endswith("job job.")
 
 
@@ -129,6 +142,18 @@ def test_the_query_of_a_materialized_view_asks_once_a_row(job, workspace):
     job.load(numbered(2))
     job.serve()
     (asking,) = (sql for sql in split_script(script(job.resolved())) if "ai_query" in sql)
-    rows = workspace.spark_sql(asking.partition(" AS\n")[2]).collect()
+    rows = workspace.spark_sql(asking[asking.index("WITH") :]).collect()
     assert sorted(row.b for row in rows) == ["ROW 0!", "ROW 1!"]
     assert job.asked == ["ROW 0!", "ROW 1!", "row 0", "row 1"]
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_the_released_tables_cost_no_call_and_a_new_row_only_its_own(job, workspace, platform):
+    job.target["platform"] = platform
+    restore(job, "spark_catalog", ledger_format="PARQUET")
+    before = contents(job)
+    job.answer = lambda request: "unsure"
+    workspace.spark_sql(f"INSERT INTO {job.schema}.source SELECT 9, now(), 'new'")
+    assert [request.split("\n")[-1] for request in job.run()] == ["mood: new"]
+    assert contents(job) == (before[0], [*before[1], (9, "classify", "invalid_output")])
+    assert "source_rows" in job.ledger[0]

@@ -2,10 +2,13 @@
 
 import json
 from collections import Counter
+from hashlib import sha256
 
 import pytest
 
 from rowpact.platforms.databricks.render import script
+from rowpact.platforms.databricks.smoke.ai_query import SHAPES
+from rowpact.platforms.registry import platform_of
 from rowpact.runtime.core.engine import Answer, RunStopped
 from tests.databricks.jobs import check_cut_answers
 from tests.support.project import numbered
@@ -18,17 +21,17 @@ def test_a_run_pays_for_distinct_new_requests_only(job):
     rows = [{"id": n, "text": f"row {n % 200}"} for n in range(300)]
     job.load([*rows, {"id": 300, "text": None}])
     assert job.run() == sorted(f"row {n}" for n in range(200))
-    assert job.counts == {"output": 300, "input": 1, "calls": 200}
+    assert job.counts == {"output": 300, "input": 1, "calls": 200, "reused": 0}
     assert job.output == [row | {"reply": row["text"].upper()} for row in rows]
     assert [reject["row"]["id"] for reject in job.rejects] == [300]
     assert job.tables == ["source", "x", "x_ledger", "x_rejects"]
-    assert job.run() == []
+    assert (job.run(), job.counts["reused"]) == ([], 200)
     job.load([*rows, {"id": 301, "text": "new"}, {"id": 302, "text": "newer"}])
     assert job.run() == ["new", "newer"]
     assert (len(job.output), job.rejects) == (302, [])
 
 
-@pytest.mark.parametrize("shape", ["result", "response", "bare"])
+@pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("embeds", [False, True])
 def test_every_shape_of_answer(sql_job, shape, embeds):
     job, value = sql_job, [0.5, 1.0] if embeds else '{"result": "x"}'
@@ -46,7 +49,11 @@ def test_every_shape_of_answer(sql_job, shape, embeds):
 
 def test_only_errors_are_asked_again_until_retry_rejects(job):
     job.step["output"] = LABEL
-    first = {"row 0": DOWN, "row 1": "bad", "row 2": Answer("over the context length", "too_long")}
+    first = {
+        "row 0": DOWN,
+        "row 1": "bad",
+        "row 2": Answer("it exceeds the context length", "too_long"),
+    }
     job.answer = lambda request: first.get(request[-5:], "good")
     job.load(numbered(40))
     job.run()
@@ -94,7 +101,7 @@ def test_a_failed_gate_leaves_the_old_table(job):
     job.run()
     before, job.answer = job.output, lambda request: "bad"
     job.load(numbered(8))
-    with pytest.raises(RunStopped, match=r"^3 of 8 rows were rejected.*unchanged\.$"):
+    with pytest.raises(RunStopped, match=r"^3 of 8 rows were rejected.*must be one of good$"):
         job.run()
     assert (job.output, len(job.rejects), len(job.ledger)) == (before, 3, 8)
     job.load([])
@@ -113,13 +120,13 @@ def test_bad_new_answers_and_a_dead_endpoint_stop_a_large_table(sql_job):
     job.run()
     job.answer = lambda request: DOWN
     job.load(numbered(2010))
-    with pytest.raises(RunStopped, match=r"step ask got only errors.*503"):
+    with pytest.raises(RunStopped, match=r"10 of 10 new answers of step ask.*503"):
         job.run()
     assert len(job.output) == 2000
     assert len(job.run()) == 10  # Rows that always fail do not block the job for good.
     job.answer = lambda request: "bad"
     job.load(numbered(2110))
-    with pytest.raises(RunStopped, match="step ask rejected 110 of 110 new answers"):
+    with pytest.raises(RunStopped, match="100 of 100 new answers of step ask were rejected"):
         job.run()
 
 
@@ -148,28 +155,21 @@ def crash_after(job, calls):
 @pytest.mark.parametrize("sensitive", [False, True])
 def test_a_crash_loses_one_chunk(job, sensitive):
     job.spec["input"]["text"] = {"type": "string", "sensitive": sensitive}
-    job.target |= {"max_calls": 30, "databricks": {"chunk_size": 10}}
-    job.load(numbered(25))
-    crash_after(job, 20)
-    assert (len(job.ledger), "x" in job.tables) == (20, False)
-    assert len(job.run()) == 5
-    assert len(job.output) == 25
+    job.target |= {"max_calls": 656, "databricks": {"chunk_size": 100}}
+    job.load(numbered(656))
+    crash_after(job, 500)
+    kept = len(job.ledger)
+    assert (500 - 120 < kept < 500 + 120, "x" in job.tables) == (True, False)
+    assert len(job.run()) == 656 - kept
+    assert len(job.output) == 656
 
 
-def test_job_sql_commits_in_chunks_by_default(sql_job):
+def test_job_sql_spreads_its_calls_over_a_trial_and_ten_chunks(sql_job):
     job = sql_job
-    job.load(numbered(2500))
-    crash_after(job, 2000)
-    assert len(job.ledger) == 2000
-    assert (len(job.run()), len(job.output)) == (500, 2500)
-
-
-def test_job_sql_spreads_many_calls_over_its_ten_chunks(sql_job):
-    job = sql_job
-    job.load(numbered(10_011))
-    assert len(job.run()) == len(job.output) == 10_011
-    commits = Counter(entry["asked_at"] for entry in job.ledger)
-    assert sorted(commits.values()) == [993, *[1002] * 9]
+    job.load(numbered(5256))
+    assert len(job.run()) == len(job.output) == 5256
+    trial, *chunks = (n for _, n in sorted(Counter(e["asked_at"] for e in job.ledger).items()))
+    assert (trial, len(chunks), max(chunks) < 600) == (256, 10, True)
 
 
 def test_prune_keeps_what_rows_need(job):
@@ -206,7 +206,7 @@ def test_later_steps_and_when(job):
     assert Counter(call[1] for call in job.calls) == {"chat.v1": 3, "other": 2}
     _, _, parameters, schema = job.calls[-1]
     assert parameters == {"max_tokens": 256, "temperature": 0, "top_p": 0.5}
-    assert json.loads(schema)["json_schema"]["schema"]["properties"] == {"n": {"type": "integer"}}
+    assert json.loads(schema)["json_schema"]["schema"]["properties"] == {"n": {"type": "number"}}
 
 
 def test_what_changes_the_request_asks_again(sql_job):
@@ -217,8 +217,11 @@ def test_what_changes_the_request_asks_again(sql_job):
     assert job.run() == []
     job.target["model"]["revision"] = "2"
     assert len(job.run()) == 2
-    job.step["parameters"] = {"max_tokens": 9}
+    job.step["parameters"] = {"top_k": 9}
     assert len(job.run()) == 2
+    job.target["model"]["reasoning_effort"] = "low"
+    assert len(job.run()) == 2
+    assert job.calls[0][2]["reasoning_effort"] == "low"
 
 
 @pytest.mark.parametrize("key", [True, False])
@@ -260,7 +263,7 @@ def test_a_sensitive_column_is_in_no_table_even_after_a_failure(job):
         job.run()
     assert len(job.asked) == 5 + 4
     stored = [job.workspace.read(f"{job.schema}.{t}") for t in job.tables if t != "source"]
-    assert len(stored) == 5
+    assert len(stored) == 6
     assert "secret" not in f"{stored} {failure.value}"
 
 
@@ -270,7 +273,7 @@ def test_a_row_that_arrives_during_a_sensitive_run_is_not_lost(sql_job, monkeypa
     job.load(numbered(20))
 
     def arrive(statement):
-        if "ai_query" in statement:
+        if statement == "EXECUTE IMMEDIATE _sql" and not job.asked:
             job.workspace.spark_sql(f"INSERT INTO {job.schema}.source SELECT 20, 'late'")
 
     monkeypatch.setattr(job.workspace, "watch", arrive)
@@ -309,7 +312,7 @@ def test_a_refreshed_sink_asks_once_a_row(sql_job, kind):
     later = {"name": "more", "when": {"id": 1}, "prompt": "{{ reply }}!", "output": {"b": "string"}}
     job.spec["steps"].append(later)
     job.load([*numbered(19), {"id": 19, "text": None}])
-    checks = ["Hello"] * (kind == "streaming_table")
+    checks = ["Hello", "Hello"] if kind == "streaming_table" else []
     assert job.run() == sorted([*checks, "ROW 1!", *(f"row {n}" for n in range(19))])
     assert (len(job.output), len(job.rejects)) == (19, 1)
     job.load(numbered(41))
@@ -323,7 +326,7 @@ def test_a_channel_reaches_each_refreshed_table(sql_job):
     job.load(numbered(3))
     job.run()
     assert len(job.output) == 3
-    assert script(job.resolved()).count("('pipelines.channel' = 'PREVIEW')") == 3
+    assert script(job.resolved()).count("'pipelines.channel' = 'PREVIEW'") == 3
 
 
 def test_a_dead_endpoint_does_not_drain_a_stream_into_the_rejects(sql_job):
@@ -333,3 +336,107 @@ def test_a_dead_endpoint_does_not_drain_a_stream_into_the_rejects(sql_job):
     with pytest.raises(RunStopped, match="503"):
         job.run()
     assert (job.asked, "x_rejects" in job.tables) == (["Hello"], False)
+
+
+def test_an_entry_says_what_it_answered_and_for_whom(job):
+    job.load([{"id": n, "text": "same"} for n in range(2)])
+    job.run()
+    (first,) = job.ledger
+    resolved = job.resolved()
+    fingerprint = str(platform_of(resolved).fingerprint(resolved, resolved.steps[0]))
+    unknown = dict.fromkeys(["finish_reason", "tokens_in", "tokens_out", "confidence"])
+    known = {"version": 2, "step": "ask", "answer": "SAME", "fingerprint": fingerprint}
+    assert first == first | known | unknown | {"max_tokens": 256}
+    keys = [sha256(f'{{"id":{n}}}'.encode()).hexdigest() for n in range(3)]
+    assert sorted(first["source_rows"]) == sorted(keys[:2])
+    assert first["values_hash"] == sha256(b'{"text":"same"}').hexdigest()
+    # A twin of the step shares the entry.
+    job.spec["steps"].append(job.step | {"name": "twin", "output": {"again": "string"}})
+    job.load([{"id": 2, "text": "same"}])
+    assert job.run() == []
+    assert [sorted(entry["source_rows"]) for entry in job.ledger] == [sorted(keys)]
+
+
+@pytest.mark.parametrize("form", ["text", "json", "cut text"])
+def test_only_a_complete_answer_outlives_its_max_tokens(sql_job, form):
+    job, whole, cut = sql_job, Answer("x"), Answer("x", "truncated")
+    if form == "json":
+        job.step["output"] = {"n": "integer"}
+        whole, cut = Answer('```json\n{"n": 1}\n```'), Answer('{"n": {"a": 1}')
+    job.step["allow_truncated"], job.spec["quality"] = form == "cut text", {"max_reject_rate": 1}
+    job.answer = lambda request: whole if request.endswith("row 0") else cut
+    job.load(numbered(2))
+    job.run()
+    job.step["parameters"] = {"max_tokens": 300}
+    expected = ["row 0", "row 1"] if form == "cut text" else ["row 1"]
+    assert [request[-5:] for request in job.run()] == expected
+    job.step["parameters"] = {"max_tokens": 256}
+    assert job.run() == []
+
+
+def test_the_output_is_written_only_when_it_changes_and_keeps_its_properties(job):
+    job.load(numbered(3))
+    job.run()
+    table, sql = f"{job.schema}.x", job.workspace.spark_sql
+    rows = job.workspace.spark.table(table).toArrow()
+    sql(f"DROP TABLE {table}")  # Made anew as a Delta table, whose owner has edited its comment.
+    sql(
+        f"CREATE TABLE {table} (id BIGINT, text STRING, reply STRING) USING DELTA COMMENT 'Ours.' "
+        f"TBLPROPERTIES ('team' = 'shop') LOCATION '{job.root / 'x'}'"
+    )
+    job.workspace.spark.createDataFrame(rows).write.insertInto(table)
+
+    def commits():
+        return len(list((job.root / "x/_delta_log").glob("*.json")))
+
+    before = commits()
+    job.run()
+    assert commits() == before
+    job.load(numbered(4))
+    job.run()
+    assert (commits(), len(job.output)) == (before + 1, 4)
+    assert "team=shop" in str(sql(f"DESCRIBE TABLE EXTENDED {table}").collect())
+
+
+def test_a_rerun_leaves_the_ledger_untouched(job, monkeypatch):
+    folder = job.root / "ledger"
+    monkeypatch.setattr(job.workspace, "kept", {f"{job.schema}.x_ledger": folder})
+    job.load(numbered(3))
+    job.run()
+    files = sorted(folder.glob("*.parquet"))
+    job.run()
+    assert sorted(folder.glob("*.parquet")) == files
+
+
+def test_an_answer_that_may_quote_a_sensitive_column_is_in_no_reject(job):
+    job.spec["input"]["text"] = {"type": "string", "sensitive": True}
+    job.spec["steps"].append(
+        {"name": "next", "prompt": "{{ reply }}!", "output": {"label": LABEL["reply"]}}
+    )
+    job.answer = lambda r: Answer(r, "model_error") if r.endswith("0!") else r
+    job.load([{"id": n, "text": f"secret {n}"} for n in range(2)])
+    with pytest.raises(RunStopped, match="2 of 2") as failure:
+        job.run()
+    assert [reject["step"] for reject in job.rejects] == ["next", "next"]
+    assert "secret" not in f"{job.rejects} {failure.value}"
+
+
+@pytest.mark.parametrize("model", [{"omit": ["temperature", "response_format"]}, {}])
+def test_a_model_that_refuses_settings_is_not_sent_them(job, model):
+    job.target["model"] = {"endpoint": "chat" if model else "system.ai.claude-opus-5", **model}
+    job.answer = lambda request: Answer("x", "truncated" if request.startswith("row 0") else "ok")
+    job.load(numbered(10))
+    job.run()
+    request, _, parameters, schema = job.calls[0]
+    assert (parameters, schema) == ({"max_tokens": 266}, None)
+    assert request.endswith('JSON object: {"answer": "your answer"}')
+    assert ([row["reply"] for row in job.output], len(job.rejects)) == (["x"] * 9, 1)
+
+
+def test_a_stream_first_makes_the_very_call_of_each_step(sql_job):
+    job = sql_job
+    job.target["sink"]["type"] = "streaming_table"
+    job.load(numbered(1))
+    job.run()
+    (greeting, *trial), (_, *real) = job.calls
+    assert (greeting, trial) == ("Hello", real)

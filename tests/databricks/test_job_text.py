@@ -1,6 +1,6 @@
 """Any text survives quoting, and the generated files are sound."""
 
-import ast
+import re
 import subprocess
 import sys
 
@@ -10,12 +10,13 @@ from databricks.bundles.jobs import Job as BundleJob
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rowpact.platforms.databricks.layout import lay_out
 from rowpact.platforms.databricks.prompts import text_form
-from rowpact.platforms.databricks.script import bound, split_script
-from rowpact.platforms.databricks.sql import literal, long_literal
+from rowpact.platforms.databricks.script import QUOTED, bound, split_script
 from rowpact.platforms.registry import platform_of
 from rowpact.runtime.core import prompts
 from rowpact.runtime.core.columns import Column
+from rowpact.runtime.spark.sql import literal, long_literal
 from tests.cases import TABLES
 from tests.databricks.jobs import EXAMPLES, PLATFORMS, TEXTS, Job, check_quoting
 from tests.support.project import REPOSITORY, numbered
@@ -28,12 +29,12 @@ def test_any_text_survives_sail(workspace, texts):
 
 
 @given(TEXTS)
-def test_any_text_survives_job_py_and_the_splitter(text):
-    sql = f"SELECT {long_literal(text)}"
-    assert ast.literal_eval(f'r"""{sql}\n"""') == sql + "\n"
+def test_any_text_survives_the_layout_and_any_splitter(text):
+    sql = lay_out(f"SELECT {long_literal(text)}")
+    assert re.findall(QUOTED, sql) == re.findall(QUOTED, long_literal(text))
     assert split_script(f"-- It's first.\n{sql};\n{sql}; {sql};\n") == [sql] * 3
     assert bound(sql, {"prune": "true"}) == sql
-    assert "${" not in sql and "{{" not in sql
+    assert "${" not in sql and "{{" not in sql and ";" not in sql
 
 
 @settings(max_examples=10)

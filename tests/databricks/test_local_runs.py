@@ -30,7 +30,9 @@ def test_a_local_run_on_a_file_with_a_real_model(tmp_path):
     output = stored(first["output"])
     assert {row["reply"] for row in output} <= {"yes", "no"}
     assert "rows.csv, line 22" in stored(first["rejects"])[0]["detail"]
-    assert json.loads(run("--retry-rejects", "--prune").stdout) == first | {"calls": 0}
+    assert (first["reused"], first["tokens_in"] > 0, first["tokens_out"] > 0) == (0, True, True)
+    unpaid = {"calls": 0, "reused": 4, "tokens_in": 0, "tokens_out": 0}
+    assert json.loads(run("--retry-rejects", "--prune").stdout) == first | unpaid
 
     (tmp_path / "rows.csv").write_text("id,text\n1,a\n1,b\n")
     failed = run()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rowpact.platforms.databricks.spec import Endpoint
 from tests.databricks.jobs import Job
 
 PYSPARK = {"platform": "databricks-pyspark"}
@@ -36,6 +37,9 @@ def errors(job):
         (source(where="a = 'it's'"), "a ' with no partner"),
         (source(where="a -- note"), "with no -- in it"),
         (source(where="a = '${x}'"), "would rewrite ${"),
+        *((source(where=w), "no parameter :day") for w in ("dt = :day", "a IN (1,:day)", ":day")),
+        (source(where="dt BETWEEN :first AND '2026-01-01'"), "no parameter :first"),
+        (source(where="dt > ?"), "no parameter ?"),
         ({"databricks": {"cluster": {"id": "1"}}}, "runs on a SQL warehouse"),
         (PYSPARK | {"databricks": {"cluster": {"id": "1", "workers": 2}}}, "`id` alone"),
         (PYSPARK | {"databricks": {"cluster": {"node_type": "a", "runtime": "14.3.x"}}}, "15.4"),
@@ -75,7 +79,7 @@ def test_a_step(tmp_path, change, message):
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [(["--local"], "needs --input"), (["--model", "x"], "add --local"), (["--prune"], "a ledger")],
+    [(["--local"], "needs --input"), (["--model", "x"], "add --local"), (["--prune"], "not apply")],
 )
 def test_a_wrong_call(tmp_path, flags, message):
     job = Job(tmp_path)
@@ -96,3 +100,29 @@ def test_a_stream_takes_few_steps(tmp_path):
     job.target |= STREAM
     job.spec["steps"] += [job.step | {"name": n, "output": {n: "string"}} for n in "abcd"]
     assert "up to 4 steps" in errors(job)
+
+
+@pytest.mark.parametrize("where", ["raw:day = ':day'", "id::STRING = '?'", "f(x):a.b > 0", "`a`:b"])
+def test_a_colon_that_is_no_parameter(tmp_path, where):
+    job = Job(tmp_path)
+    job.target |= source(where=where)
+    assert job.resolved().target.source.where == where
+
+
+@pytest.mark.parametrize(
+    ("model", "parameter"),
+    [
+        ({"endpoint": "system.ai.claude-opus-4-7"}, "temperature"),
+        ({"endpoint": "databricks-claude-sonnet-5"}, "top_p"),
+        ({"endpoint": "mine", "omit": ["temperature"]}, "temperature"),
+    ],
+)
+def test_a_model_that_does_not_sample(tmp_path, model, parameter):
+    job = Job(tmp_path)
+    job.target["model"], job.step["parameters"] = model, {parameter: 0.5}
+    assert f"takes no `{parameter}`" in errors(job)
+
+
+@pytest.mark.parametrize("name", ["claude-sonnet-4-5", "claude-3-7-sonnet", "claude-opus-4-1"])
+def test_older_claude_models_are_asked_as_before(name):
+    assert not Endpoint(endpoint=f"databricks-{name}").omitted

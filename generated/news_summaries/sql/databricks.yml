@@ -16,6 +16,8 @@ resources:
         default: 'false'
       - name: prune
         default: 'false'
+      - name: allow_shrink
+        default: 'false'
       tasks:
       - task_key: infer
         sql_task:

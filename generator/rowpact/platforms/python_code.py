@@ -54,6 +54,10 @@ def python_literal(value: Any, taken: int = 0, indent: str = "") -> str:
     if not (parts := _parts(value)):
         return _scalar(value)
     opening, items, closing = parts
+    if isinstance(value, Call) and not value.keywords and [type(v) for _, v in items] == [str]:
+        text = python_literal(value.arguments[0], WIDTH, indent)
+        if text.startswith("("):  # The call's own brackets can hold the pieces.
+            return value.function + text
     lines = (f"{inner}{key}{python_literal(v, len(key) + 1, inner)},\n" for key, v in items)
     return f"{opening}\n{''.join(lines)}{indent}{closing}"
 

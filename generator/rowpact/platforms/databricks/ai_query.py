@@ -1,123 +1,149 @@
-"""Call an endpoint, and read its reply.
-
-ai_query gives no finish reason. So a text answer comes as the one field of a JSON object, which
-does not parse if max_tokens cut it off.
-"""
+"""What a step sends to its endpoint, and what the ledger knows its answers by."""
 
 import hashlib
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any, Literal
 
 from rowpact.platforms.databricks.spec import Endpoint
-from rowpact.platforms.databricks.sql import (
-    Cte,
-    call,
-    case,
-    literal,
-    long_literal,
-    select,
-    struct,
-)
 from rowpact.runtime.core.columns import VALUE_KEYWORDS, object_schema, without
+from rowpact.runtime.core.engine import guiding_schema
+from rowpact.runtime.core.fingerprint import Fingerprint, part_hash
 from rowpact.runtime.core.steps import Step
+from rowpact.runtime.spark.answers import ENVELOPE_FIELD, ModelStep, ai_query_call
+from rowpact.runtime.spark.sql import literal
+from rowpact.spec.templates import slots
 
-LEDGER_VERSION = 1
-TOO_LONG = "(?i)context.(length|window)|prompt token count|(prompt|input) is too long"
-WITHHELD = "withheld: it may quote a sensitive column"
-ENVELOPE, ENVELOPE_FIELD = "text", "answer"  # The name of a text step's schema, and of its field.
+ENVELOPE_SCHEMA = "text"  # The name of a text step's schema.
 ENVELOPE_TOKENS = 10
+ENVELOPE_REQUEST = f'\n\nReply with only this JSON object: {{"{ENVELOPE_FIELD}": "your answer"}}'
 
 
-def in_envelope(step: Step) -> bool:
-    return step.format == "text" and not step.allow_truncated
+def model_step(step: Step, model: Endpoint) -> ModelStep:
+    envelope = _envelope(step, model)
+    return ModelStep(
+        name=step.name,
+        format=step.format,
+        output=step.output,
+        uses=tuple(dict.fromkeys(slot.column for slot in slots(step.prompt))),
+        max_tokens=None if step.format == "vector" else step.parameters.max_tokens,
+        stop=step.parameters.stop if envelope else (),
+        envelope=envelope,
+        sampled=bool(step.parameters.temperature),
+        sensitive=step.sensitive,
+        fingerprint=str(fingerprint(step, model)),
+        salts=_salts(step, model),
+    )
 
 
-def replies(
-    step: Step, model: Endpoint, rows: str, kept: Sequence[str], prefix: str = ""
-) -> list[Cte]:
-    """From rows with _request, to the `kept` columns and what `outcome` reads."""
-    bare = case([("""NOT startswith(_reply, '{"r":{')""", "get_json_object(_reply, '$.r')")])
-    fields = (f"get_json_object(_reply, '$.r.{field}')" for field in ("result", "response"))
-    parts = [
-        f"{call('coalesce', *fields, bare)} AS _raw",
-        "nullif(get_json_object(_reply, '$.r.errorMessage'), '') AS _error",
-    ]
-    ctes = [
-        (f"{prefix}asked", select([*kept, f"{_reply(step, model)} AS _reply"], f"FROM {rows}")),
-        (f"{prefix}replies", select(["*", *parts], f"FROM {prefix}asked")),
-    ]
-    if in_envelope(step):
-        whole = select(["*", f"{_whole_text(step)} AS _whole"], f"FROM {prefix}replies")
-        ctes.append((f"{prefix}opened", whole))
-    return ctes
+def call(step: Step, model: Endpoint, request: str) -> str:
+    """The step's ai_query. `request` is SQL for the whole text that the model gets."""
+    parameters = model_parameters(step, model)
+    return ai_query_call(model.endpoint, request, parameters, response_format(step, model))
 
 
-def outcome(step: Step) -> list[str]:
-    """The columns _status and _answer. Unless the status is ok, the answer is what went wrong."""
-    branches = [
-        (f"_error RLIKE {literal(TOO_LONG)}", "'too_long'"),
-        ("_error IS NOT NULL OR _raw IS NULL", "'model_error'"),
-        *[("_whole IS NULL", "'truncated'")] * in_envelope(step),
-    ]
-    error = f"IF(_error IS NULL, NULL, {literal(WITHHELD)})" if step.sensitive else "_error"
-    answer = call("coalesce", error, *["_whole"] * in_envelope(step), "_raw")
-    return [f"{case(branches, literal('ok'))} AS _status", f"{answer} AS _answer"]
+def request_ending(step: Step, model: Endpoint) -> str:
+    return ENVELOPE_REQUEST if _envelope(step, model) == "prompt" else ""
 
 
-def request_hash(step: Step, model: Endpoint) -> str:
-    """The ledger's key: the request, the model and its settings, and the row when sampling."""
-    asking = [_model_parameters(step), step.parameters.stop, response_format(step)]
-    settings = json.dumps([LEDGER_VERSION, model.identity(), *asking])
-    parts = [literal(hashlib.sha256(settings.encode()).hexdigest()[:16])]
-    parts += ["_row_id"] if step.parameters.temperature else []
-    return f"sha2(concat({', '.join(parts)}, _request), 256)"
-
-
-def response_format(step: Step) -> str | None:
-    if in_envelope(step):
-        field = replace(step.output[0], name=ENVELOPE_FIELD, nullable=False)
-        title, schema = ENVELOPE, object_schema((field,))
-    elif step.format == "json":
-        title, schema = "answer", dict(step.task.schema)
-    else:
-        return None
-    named = {"name": title, "schema": without(schema, VALUE_KEYWORDS), "strict": True}
-    return json.dumps({"type": "json_schema", "json_schema": named}, ensure_ascii=False)
-
-
-def max_tokens(step: Step) -> int:
-    """What the endpoint is told. The envelope does not come out of the answer's share."""
-    return step.parameters.max_tokens + ENVELOPE_TOKENS * in_envelope(step)
-
-
-def _reply(step: Step, model: Endpoint) -> str:
-    """The call, as JSON text: with failOnError off, endpoints return three different types."""
-    arguments = [literal(model.endpoint), "_request", "failOnError => false"]
-    if parameters := _model_parameters(step):
-        arguments.append(f"modelParameters => {struct(**parameters)}")
-    if schema := response_format(step):
-        arguments.append("responseFormat =>\n  " + long_literal(schema).replace("\n", "\n  "))
-    return f"to_json(named_struct('r', {call('ai_query', *arguments)}))"
-
-
-def _whole_text(step: Step) -> str:
-    """The text in the envelope, up to a `stop`. NULL if it was cut off before its end or one."""
-    whole = f"get_json_object(_raw, '$.{ENVELOPE_FIELD}')"
-    if not step.parameters.stop:
-        return whole
-    stopped = cut = f"""get_json_object(concat(_raw, '"}}'), '$.{ENVELOPE_FIELD}')"""
-    for stop in map(literal, step.parameters.stop):
-        whole, stopped = (call("substring_index", text, stop, "1") for text in (whole, stopped))
-    return call("coalesce", whole, call("nullif", stopped, cut))
-
-
-def _model_parameters(step: Step) -> dict[str, str]:
+def model_parameters(step: Step, model: Endpoint) -> dict[str, Any]:
     if step.format == "vector":
         return {}
-    given = replace(step.parameters, max_tokens=max_tokens(step))
-    numbers = {key: getattr(given, key) for key in ("max_tokens", "temperature", "top_p", "top_k")}
-    parameters = {key: literal(value) for key, value in numbers.items() if value is not None}
-    if given.stop and not in_envelope(step):  # The endpoint would stop inside the envelope.
-        parameters["stop"] = call("array", *map(literal, given.stop))
-    return parameters
+    given, in_envelope = step.parameters, bool(_envelope(step, model))
+    parameters = {
+        # The envelope does not come out of the answer's share.
+        "max_tokens": given.max_tokens + ENVELOPE_TOKENS if in_envelope else given.max_tokens,
+        "temperature": None if "temperature" in model.omitted else given.temperature,
+        "top_p": given.top_p,
+        "top_k": given.top_k,
+        # The endpoint would stop inside the envelope.
+        "stop": list(given.stop) if given.stop and not in_envelope else None,
+        "reasoning_effort": model.reasoning_effort,
+    }
+    return {key: value for key, value in parameters.items() if value is not None}
+
+
+def response_format(step: Step, model: Endpoint) -> str | None:
+    schema = _answer_schema(step, model)
+    if not schema:
+        return None
+    named = _named(step, guiding_schema(schema))
+    return json.dumps(named, ensure_ascii=False, separators=(",", ":"))
+
+
+def fingerprint(step: Step, model: Endpoint) -> Fingerprint:
+    identity = model.identity()
+    if step.format != "vector" and (model.reasoning_effort or model.omitted):
+        identity += [model.reasoning_effort, sorted(model.omitted)]
+    return Fingerprint.of(step, repr(identity))._replace(form=part_hash(_form(step, model)))
+
+
+def _envelope(step: Step, model: Endpoint) -> Literal["schema", "prompt"] | None:
+    if step.format != "text" or step.allow_truncated:
+        return None
+    return "prompt" if "response_format" in model.omitted else "schema"
+
+
+def _answer_schema(step: Step, model: Endpoint) -> Mapping[str, Any] | None:
+    if _envelope(step, model) == "schema":
+        return object_schema((replace(step.output[0], name=ENVELOPE_FIELD, nullable=False),))
+    if step.format == "json" and "response_format" not in model.omitted:
+        return step.task.schema
+    return None
+
+
+def _named(step: Step, schema: Mapping[str, Any]) -> dict[str, Any]:
+    name = ENVELOPE_SCHEMA if step.format == "text" else "answer"
+    return {"type": "json_schema", "json_schema": {"name": name, "schema": schema, "strict": True}}
+
+
+# Ledgers hold hashes of what follows. Changing a character of it buys every answer again.
+
+
+def _salts(step: Step, model: Endpoint) -> tuple[str, ...]:
+    parameters = {
+        key: _stop_list(value) if key == "stop" else literal(value)
+        for key, value in model_parameters(step, model).items()
+    }
+    shared = [step.parameters.stop, _form(step, model)]
+
+    def salt(*settings: object) -> str:
+        return hashlib.sha256(json.dumps([*settings, *shared]).encode()).hexdigest()[:16]
+
+    limited = salt(1, model.identity(), parameters)
+    if step.format == "text" and step.allow_truncated:  # No answer is known to be complete.
+        complete = limited
+    else:
+        complete = salt(2, model.identity(), without(parameters, ("max_tokens",)))
+    # Format 1 knew a model service by its name as typed.
+    as_typed = salt(1, [model.endpoint, *model.identity()[1:]], parameters)
+    return (complete, limited) if as_typed == limited else (complete, limited, as_typed)
+
+
+def _form(step: Step, model: Endpoint) -> str | None:
+    schema = _answer_schema(step, model)
+    if not schema:
+        return None
+    return json.dumps(_named(step, without(schema, VALUE_KEYWORDS)), ensure_ascii=False)
+
+
+def _stop_list(stops: list[str]) -> str:
+    """The SQL that format 1 wrote for them, with its escapes and line breaks."""
+    width, items = 84, []
+    for stop in stops:
+        pieces = (literal(piece)[1:-1] for piece in stop.split(";"))
+        items.append("'" + re.sub('(?<=")"', r"\\\g<0>", ";".join(pieces)) + "'")
+    if len(line := f"array({', '.join(items)})") <= width:
+        return line
+    lines: list[str] = []
+    sharing = False
+    for item in items:
+        is_short = len(item) <= width // 2
+        if sharing and is_short and len(lines[-1]) + len(item) < width:
+            lines[-1] += ", " + item
+        else:
+            lines.append(item)
+        sharing = is_short
+    return "array(\n  " + ",\n  ".join(lines) + "\n)"

@@ -1,83 +1,118 @@
-"""The statements of a batch job, which job.sql and job.py share."""
+"""A batch job as its templates see it."""
 
-from collections.abc import Iterator
+import math
+from dataclasses import dataclass
+from functools import cached_property
 
-from rowpact.platforms.databricks import guards, reports, rows
-from rowpact.platforms.databricks.batch_step import StepStatements, step_statements
-from rowpact.platforms.databricks.layout import Layout, requests_view
-from rowpact.platforms.databricks.script import CHUNK_VARIABLE, Statement
-from rowpact.platforms.databricks.sql import call, literal, name, names, one_query, select
-from rowpact.platforms.databricks.tables import output_comment, owner_mark
+from rowpact.platforms.databricks import ai_query, prompts
+from rowpact.platforms.databricks.spec import Endpoint
+from rowpact.platforms.databricks.tables import DatabricksJob, Tables
+from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.gate import TRIAL_CALLS
+from rowpact.runtime.core.steps import Step, withheld_columns
+from rowpact.runtime.spark import rows
+from rowpact.runtime.spark.answers import ModelStep
+from rowpact.runtime.spark.gates import Limits
+from rowpact.runtime.spark.sql import table_name
 
-LEDGER = ("version INT", "step STRING", "request_hash STRING", "status STRING", "answer STRING")
-CALLS = ("_hash STRING", "_request STRING", "failed_before BOOLEAN", "step STRING")
+CHUNK = 10_000
+MOST_SQL_CHUNKS = 100  # A SQL task has no loop, so job.sql names each chunk.
 
 
-class Batch(Layout):
-    def prepare(self) -> Iterator[Statement]:
-        yield from guards.own_tables(self.job, self.tables.written)
-        create, mark = "CREATE TABLE IF NOT EXISTS", owner_mark(self.job)
-        yield Statement(
-            call(f"{create} {self.ledger} ", *LEDGER, "asked_at TIMESTAMP")
-            + f"\nUSING DELTA COMMENT {literal('Every answer that was paid for. ' + mark)}",
-            "Create the ledger, the rejects and the list of calls.",
-        )
-        yield Statement(
-            call(f"{create} {self.rejects} ", *(f"{name(f)} STRING" for f in rows.REJECT_FIELDS))
-            + f"\nCOMMENT {literal('The rows that the last run rejected. ' + mark)}"
-        )
-        columns = (*CALLS, *["chunk BIGINT"] * self.chunked)
-        yield Statement(
-            call(f"CREATE OR REPLACE TABLE {self.calls} ", *columns)
-            + " PARTITIONED BY (step, chunk)" * self.chunked
-        )
-        if self.chunked and self.job.target.is_sql:
-            yield Statement(f"DECLARE OR REPLACE VARIABLE {CHUNK_VARIABLE} INT")
+@dataclass(frozen=True)
+class Stage:
+    """One step of a job, with what its rows hold."""
 
-    def forget_rejected(self, condition: str = "") -> Statement:
-        rejected = f"SELECT DISTINCT request_hash FROM {self.rejects}"
-        return Statement(
-            f"MERGE INTO {self.ledger} AS ledger\nUSING ({rejected}) AS rejected\n"
-            "ON ledger.request_hash = rejected.request_hash\n"
-            f"WHEN MATCHED{condition} THEN DELETE",
-            "With retry_rejects, forget the answers that the last run rejected.",
-        )
+    step: Step
+    model: Endpoint
+    before: dict[str, Column]  # The columns of the rows that go in.
+    shown: list[Column]  # Those of them that a reject may hold.
 
-    def read(self) -> Statement:
-        source = rows.source_query(self.job, self.job.target.limit)
-        query = one_query(rows.checked_input(self.job, source, row_id=self.samples))
-        return self.create_stage(0, query, "Read the source, and check each row.")
+    @cached_property
+    def asking(self) -> ModelStep:
+        return ai_query.model_step(self.step, self.model)
 
-    def step(self, index: int) -> StepStatements:
-        return step_statements(self, index)
+    @property
+    def request(self) -> str:
+        ending = ai_query.request_ending(self.step, self.model)
+        return prompts.request(self.step, self.before, ending)
 
-    def publish(self) -> Iterator[Statement]:
-        rejected = f"SELECT _reject.* FROM {self.result} WHERE _reject IS NOT NULL"
-        yield Statement(f"INSERT OVERWRITE {self.rejects}\n{rejected}", "Write the rejects.")
-        yield guards.step_gate(self.job, self.calls, self.rejects)
-        yield guards.row_gate(self.job, self.result)
-        comment = literal(output_comment(self.job))
-        yield Statement(
-            f"CREATE OR REPLACE TABLE {name(self.tables.output)}\nCOMMENT {comment} AS\n"
-            + select(names(self.job.output), f"FROM {self.result} WHERE _reject IS NULL"),
-            "Publish the output, in one commit.",
-        )
+    @property
+    def is_asked(self) -> str:
+        return prompts.is_asked(self.step, self.before)
 
-    def prune(self, condition: str = "") -> Statement:
-        needed = (f"SELECT DISTINCT _hash FROM {requests_view(step)}" for step in self.job.steps)
-        return Statement(
-            f"MERGE INTO {self.ledger} AS ledger\n"
-            + call("USING ", "\nUNION ".join(needed))
-            + " AS needed\nON ledger.request_hash = needed._hash\n"
-            f"WHEN NOT MATCHED BY SOURCE{condition} THEN DELETE",
-            "With prune, delete the answers that no row needs.",
-        )
+    @property
+    def reads_sensitive_input(self) -> bool:
+        return any(self.before[name].sensitive for name in (*self.asking.uses, *self.step.when))
 
-    def counts(self) -> str:
-        return reports.counts_query(self.job, self.calls)
 
-    def clean_up(self) -> Iterator[Statement]:
-        stages = range(self.first_stored, len(self.job.steps))
-        yield Statement(f"DROP TABLE {self.calls}", "Drop the work tables.")
-        for table in (*map(self.stage, stages), self.result):
-            yield Statement(f"DROP TABLE {table}")
+@dataclass(frozen=True)
+class Rows:
+    """Where the rows are between two stages."""
+
+    purpose: str
+    name: str
+    is_stored: bool
+    columns: list[Column]
+
+
+def stages(job: DatabricksJob) -> list[Stage]:
+    found, columns = [], list(job.input)
+    withheld = withheld_columns(job.input, job.steps)
+    for step in job.steps:
+        shown = [column for column in columns if column.name not in withheld]
+        before = {column.name: column for column in columns}
+        found.append(Stage(step, job.target.endpoint_for(step.name), before, shown))
+        columns += step.output
+    return found
+
+
+def limits(job: DatabricksJob) -> Limits:
+    quality = job.spec.quality
+    return Limits(
+        max_calls=job.target.max_calls,
+        max_reject_rate=quality.max_reject_rate,
+        max_shrink=quality.max_shrink,
+        allow_empty=quality.allow_empty,
+    )
+
+
+def source_clauses(job: DatabricksJob, limit: int | None, stream: bool = False) -> str:
+    source = job.target.source
+    clauses = ["FROM STREAM" if stream else "FROM", table_name(source.name)]
+    if source.where:
+        clauses.append(f"WHERE ({source.where})")
+    if limit:
+        order = ", ".join(f"{sql} NULLS LAST" for sql in rows.limit_order(job.input))
+        return f"FROM (SELECT * {' '.join(clauses)} ORDER BY {order} LIMIT {limit}) AS lowest"
+    return " ".join(clauses)
+
+
+class Batch:
+    def __init__(self, job: DatabricksJob) -> None:
+        self.job, self.tables, self.stages = job, Tables.of(job), stages(job)
+        self.limits = limits(job)
+        self.sampled = any(stage.asking.sampled for stage in self.stages)
+        self.most_calls = min(job.target.max_calls, job.target.limit or job.target.max_calls)
+        self.chunk_size = job.target.databricks.chunk_size or CHUNK
+        if job.target.is_sql:
+            self.chunk_size = max(self.chunk_size, math.ceil(self.most_calls / MOST_SQL_CHUNKS))
+        # The chunks after the trial.
+        self.chunks = math.ceil(max(self.most_calls - TRIAL_CALLS, 0) / self.chunk_size)
+
+    @cached_property
+    def rows(self) -> list[Rows]:
+        """Before each stage, and after the last. A sensitive column is never stored."""
+        first_stored = 0
+        if any(column.sensitive for column in self.job.input):
+            reading = [n for n, stage in enumerate(self.stages) if stage.reads_sensitive_input]
+            first_stored = max(reading, default=-1) + 1
+        columns = {f"before_{s.step.name.lower()}": [*s.before.values()] for s in self.stages}
+        found = []
+        for index, (purpose, known) in enumerate((columns | {"rows": [*self.job.output]}).items()):
+            if index >= first_stored:
+                kept = [column for column in known if not column.sensitive]
+                found.append(Rows(purpose, self.tables.work(purpose), True, kept))
+            else:
+                found.append(Rows(purpose, purpose, False, known))
+        return found

@@ -1,13 +1,12 @@
 """What a spec may ask for that Databricks cannot honour."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
+from rowpact.platforms.databricks.batch import Stage, stages
 from rowpact.platforms.databricks.prompts import parts_of
-from rowpact.platforms.databricks.rows import columns_before
-from rowpact.platforms.databricks.spec import DatabricksTarget
-from rowpact.platforms.databricks.tables import WORK_INFIX, DatabricksJob, Tables
-from rowpact.spec.problems import Problem
+from rowpact.platforms.databricks.tables import DatabricksJob, Tables, neighbours
+from rowpact.runtime.spark.tables import WORK_INFIX
+from rowpact.spec.problems import KeyPath, Problem
 from rowpact.spec.templates import slots
 
 MOST_SCHEMA_KEYS = 64
@@ -41,14 +40,14 @@ def _check_tables(job: DatabricksJob) -> Iterator[Problem]:
 
 def _check_other_targets(job: DatabricksJob) -> Iterator[Problem]:
     """Each target is a job of its own, and nothing keeps the runs of two jobs apart."""
-    mine = job.target
-    for name, other in job.spec.targets.items():
+    mine = Tables.of(job)
+    for name, theirs in neighbours(job).items():
         if name == job.target_name:
             return
-        if not isinstance(other, DatabricksTarget) or other.databricks.host != mine.databricks.host:
-            continue
-        theirs = Tables.of(replace(job, target=other)).written
-        if shared := [table for table in Tables.of(job).written if table in theirs]:
+        shared = [table for table in mine.written if table in theirs.written]
+        if mine.ledger == theirs.ledger:  # Both only add to it.
+            shared.remove(mine.ledger)
+        if shared:
             message = f"`{name}` also writes {shared[0]}: give each target its own table"
             yield Problem(job.key_path(), message, at_key=True)
 
@@ -70,24 +69,37 @@ def _check_compute(job: DatabricksJob) -> Iterator[Problem]:
 
 def _check_steps(job: DatabricksJob) -> Iterator[Problem]:
     where = f"on target `{job.target_name}`"
-    for index, step in enumerate(job.steps):
-        path = ("steps", index)
+    for index, stage in enumerate(stages(job)):
+        step, path = stage.step, ("steps", index)
+        yield from _check_sampling(stage, (*path, "parameters"), where)
         if step.parameters.seed is not None:
             yield Problem((*path, "parameters", "seed"), f"ai_query takes no `seed`, {where}")
         keys = len(step.output) + sum(len(p.fields) for c in step.output for p in parts_of(c))
-        if step.format == "json" and keys > MOST_SCHEMA_KEYS:
+        has_schema = step.format == "json" and "response_format" not in stage.model.omitted
+        if has_schema and keys > MOST_SCHEMA_KEYS:
             message = f"responseFormat takes {MOST_SCHEMA_KEYS} keys and this has {keys}, {where}"
             yield Problem((*path, "output"), f"{message}: split the step", at_key=True)
         fixed = step.task.preamble() + "".join(p for p in step.prompt if isinstance(p, str))
         if len(fixed.encode()) > MOST_REQUEST_BYTES:
             yield Problem(path, f"an endpoint takes requests of up to 4 MB, {where}")
         used = {slot.column for slot in slots(step.prompt)}
-        for column in (column for column in columns_before(job, step) if column.name in used):
+        for column in (column for column in stage.before.values() if column.name in used):
             if any(part.type == "vector" for part in parts_of(column)):
                 message = f"the vector `{column.name}` cannot go in a prompt {where}"
                 yield Problem(path, f"{message}: its table holds it as 32-bit numbers")
         if any(part.type == "vector" for c in step.output for part in list(parts_of(c))[1:]):
             yield Problem((*path, "output"), f"a vector cannot be part of an answer {where}")
+
+
+def _check_sampling(stage: Stage, path: KeyPath, where: str) -> Iterator[Problem]:
+    given, endpoint = stage.step.parameters, stage.model.endpoint
+    if "temperature" not in stage.model.omitted:
+        return
+    refused = {"temperature": given.temperature}
+    if stage.model.omit is None:  # Claude refuses the other ways to sample too.
+        refused |= {"top_p": given.top_p or 0, "top_k": given.top_k or 0}
+    for key in (key for key, value in refused.items() if value):
+        yield Problem((*path, key), f"{endpoint} takes no `{key}`, {where}: remove it")
 
 
 def _check_endpoints(job: DatabricksJob) -> Iterator[Problem]:

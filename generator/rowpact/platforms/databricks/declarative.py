@@ -1,78 +1,84 @@
-"""The statements for a streaming table or a materialized view, which Databricks refreshes."""
+"""A job with no ledger, as one query: for streaming tables, materialized views and trial calls."""
 
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from rowpact.platforms.databricks import ai_query, guards, rows
-from rowpact.platforms.databricks.script import Statement
-from rowpact.platforms.databricks.sql import (
-    Cte,
-    call,
-    definition,
-    literal,
-    name,
-    names,
-    one_query,
-    select,
-)
-from rowpact.platforms.databricks.tables import DatabricksJob, Tables, output_comment, owner_mark
-
-CREATE = {
-    "streaming_table": "CREATE OR REFRESH STREAMING TABLE",
-    "materialized_view": "CREATE OR REPLACE MATERIALIZED VIEW",
-}
+from rowpact.platforms.databricks import ai_query
+from rowpact.platforms.databricks.batch import Stage, source_clauses, stages
+from rowpact.platforms.databricks.tables import DatabricksJob
+from rowpact.runtime.core.columns import Values
+from rowpact.runtime.core.prompts import render
+from rowpact.runtime.core.steps import Step
+from rowpact.runtime.spark import answers, rows
+from rowpact.runtime.spark.answers import Columns
+from rowpact.runtime.spark.sql import aliased, long_literal, names
 
 
-def every_step(job: DatabricksJob, source: str, *, unique_keys: bool = True) -> Iterator[list[Cte]]:
-    """The input, then each step, with no ledger. Nothing filters them, so a row is asked once."""
-    yield (ctes := rows.checked_input(job, source, unique_keys=unique_keys))
-    for step in job.steps:
-        prefix, before = f"{step.name}__", names(rows.columns_before(job, step))
-        model, hashed = job.target.endpoint_for(step.name), "sha2(_request, 256) AS _hash"
-        ctes = [(f"{prefix}requests", rows.with_request(job, step, ctes[-1][0]))]
-        ctes += ai_query.replies(step, model, ctes[-1][0], ["*", hashed], prefix)
-        answered = [*before, "_reject", "_hash", *ai_query.outcome(step)]
-        ctes.append((f"{prefix}answered", select(answered, f"FROM {ctes[-1][0]}")))
-        kept = names(job.output) if step is job.steps[-1] else [*before, *names(step.output)]
-        ctes += rows.judged(job, step, ctes[-1][0], kept, prefix)
+class Cte(NamedTuple):
+    name: str
+    query: str
+
+
+def one_query(ctes: Sequence[Cte]) -> str:
+    """The last of these queries, with the others before it."""
+    *earlier, last = ctes
+    named = ", ".join(f"{cte.name} AS (\n{cte.query}\n)" for cte in earlier)
+    return f"WITH {named}\n{last.query}"
+
+
+def every_step(job: DatabricksJob, limit: int | None, stream: bool = False) -> Iterator[list[Cte]]:
+    """The input, then each step. Nothing filters the rows, so each is asked about once."""
+    typed = ", ".join(aliased(rows.typed_input(job.input, unique_keys=not stream)))
+    checked = ", ".join([*names(job.input), f"{rows.input_reject()} AS _reject"])
+    ctes = [
+        Cte("typed", f"SELECT {typed} {source_clauses(job, limit, stream)}"),
+        Cte("checked", f"SELECT {checked} FROM typed"),
+    ]
+    yield ctes
+    for stage in stages(job):
+        step, earlier = stage.step, ctes[-1].name
+        prompts = f"SELECT *, {stage.request} AS _request FROM {earlier}"
+        ctes = _asked(stage, Cte(f"{step.name}__prompts", prompts))
+        kept = job.output if step is job.steps[-1] else [*stage.before.values(), *step.output]
+        problem = "IF(_request IS NULL, NULL, _problem)"
+        columns = [
+            *names(kept),
+            f"{rows.step_reject(stage.asking, stage.shown, problem)} AS _reject",
+        ]
+        ctes.append(Cte(f"{step.name}__rows", f"SELECT {', '.join(columns)} FROM {ctes[-1].name}"))
         yield ctes
 
 
-def statements(job: DatabricksJob) -> Iterator[Statement]:
-    tables, streams = Tables.of(job), job.target.sink.type == "streaming_table"
-    create, result, seen = CREATE[job.target.sink.type], tables.work("rows"), tables.work("seen")
-    yield from guards.own_tables(job, (tables.output, tables.rejects))
-    needed, counted = "count(*)", rows.source_query(job, job.target.limit)
-    if streams:
-        yield Statement(f"CREATE TABLE IF NOT EXISTS {seen} (total BIGINT)")
-        needed = "sum(total)"
-        counted = (
-            f"SELECT count(*) AS total {call('FROM ', counted)} AS source\n"
-            f"UNION ALL SELECT -max(total) FROM {seen}"
-        )
-    yield from guards.budget(job, "a step", needed, call("FROM ", counted) + " AS counted")
-    if streams:
-        yield guards.endpoints_answer(job)
-    source = rows.source_query(job, job.target.limit, streams)
-    query = one_query([*chain.from_iterable(every_step(job, source, unique_keys=not streams))])
-    channel = ""
-    if chosen := job.target.sink.channel:
-        channel = f"\nTBLPROPERTIES ('pipelines.channel' = {literal(chosen.upper())})"
-    yield Statement(f"{create} {result}{channel} AS\n{query}", "Ask the model about each row.")
-    if streams:
-        yield Statement(f"INSERT INTO {seen} SELECT count(*) FROM {result}")
-    origin, mark = f"FROM {'STREAM ' * streams}{result}", owner_mark(job)
-    yield Statement(
-        f"{create} {name(tables.rejects)}\nCOMMENT {literal(mark)}{channel} AS\n"
-        + select(["_reject.*"], origin, "WHERE _reject IS NOT NULL"),
-        "Write the rejects.",
-    )
-    if not streams:
-        yield guards.row_gate(job, result)
-    columns = call(f"{name(tables.output)} ", *map(definition, job.output))
-    comment = literal(output_comment(job))
-    yield Statement(
-        f"{create} {columns}\nCOMMENT {comment}{channel} AS\n"
-        + select(names(job.output), origin, "WHERE _reject IS NULL"),
-        "Publish the output.",
-    )
+def probe_query(job: DatabricksJob, step: Step, values: Values) -> str:
+    """The step's exact call for one row. It reads no table, and gives _status, _answer, _problem."""
+    return probe_with_prompt(job, step, render(step.prompt, values))
+
+
+def probe_with_prompt(job: DatabricksJob, step: Step, prompt: str) -> str:
+    (stage,) = (stage for stage in stages(job) if stage.step.name == step.name)
+    request = step.task.preamble() + prompt + ai_query.request_ending(step, stage.model)
+    ctes = _asked(stage, Cte("prompt", f"SELECT {long_literal(request)} AS _request"), hide=False)
+    return one_query([*ctes, Cte("", f"SELECT _status, _answer, _problem FROM {ctes[-1].name}")])
+
+
+def _asked(stage: Stage, prompts: Cte, hide: bool = True) -> list[Cte]:
+    """From rows with a `_request`, to the same rows with the step's verdict."""
+    step = stage.asking if hide else replace(stage.asking, sensitive=False)
+    outcome = answers.outcome(step)
+    layers: dict[str, Columns] = {
+        "asked": answers.reply(ai_query.call(stage.step, stage.model, "_request")),
+        "parts": answers.reply_parts() | {"_hash": "sha2(_request, 256)"},
+        "opened": answers.opened(step),
+        "outcomes": {"_outcome": outcome["status"], "_recorded": outcome["answer"]},
+        "said": answers.said("_recorded"),
+        "texts": answers.unwrapped("_outcome"),
+        "parsed": answers.parsed(step),
+        "verdicts": answers.verdict(step),
+    }
+    ctes = [prompts]
+    for name, columns in layers.items():
+        if columns:
+            query = f"SELECT *, {', '.join(aliased(columns))} FROM {ctes[-1].name}"
+            ctes.append(Cte(f"{step.name}__{name}", query))
+    return ctes

@@ -1,49 +1,103 @@
-"""Where a batch job keeps its rows and its calls while it runs."""
+"""Break SQL into lines of ordinary width, and indent them by their brackets."""
 
-from rowpact.platforms.databricks.script import Statement
-from rowpact.platforms.databricks.sql import name
-from rowpact.platforms.databricks.tables import DatabricksJob, Tables
-from rowpact.runtime.core.steps import Step
+import re
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
 
-CHUNK, SMALLEST_CHUNK = 10_000, 1_000
-MOST_SQL_CHUNKS = 100  # A SQL task runs no BEGIN ... END, so each chunk is a line of job.sql.
+from rowpact.platforms.databricks.script import QUOTED
 
-
-class Layout:
-    """Table names are quoted. Stage n holds the rows that go into step n."""
-
-    def __init__(self, job: DatabricksJob) -> None:
-        self.job, self.tables = job, Tables.of(job)
-        self.ledger, self.rejects = name(self.tables.ledger), name(self.tables.rejects)
-        self.calls, self.result = self.tables.work("calls"), self.tables.work("rows")
-        self.samples = any(step.parameters.temperature for step in job.steps)
-        # The most calls in a chunk, and the most chunks in a step.
-        self.chunk_size = job.target.databricks.chunk_size or CHUNK
-        most_calls = min(job.target.max_calls, job.target.limit or job.target.max_calls)
-        if job.target.is_sql:
-            self.chunk_size = max(self.chunk_size, -(-most_calls // MOST_SQL_CHUNKS))
-        self.chunks = -(-most_calls // self.chunk_size)
-        self.chunked = self.chunks > 1 or not job.target.is_sql
-        # A sensitive column is never stored, so the stages that need one are views.
-        hidden = {column.name for column in job.input if column.sensitive}
-        needing = [n for n, step in enumerate(job.steps) if step.sensitive or hidden & {*step.when}]
-        self.first_stored = max(needing, default=0) + 1 if hidden else 0
-
-    def chunk_number(self) -> str:
-        """job.sql runs each of its chunks anyway, so it spreads fewer calls over all of them."""
-        size = str(self.chunk_size)
-        if self.job.target.is_sql and self.chunk_size > SMALLEST_CHUNK:
-            size = f"greatest({SMALLEST_CHUNK}, ceil(count(*) OVER () / {self.chunks}))"
-        return f"(row_number() OVER (ORDER BY _hash) - 1) DIV {size}"
-
-    def stage(self, index: int) -> str:
-        purpose = f"before_{self.job.steps[index].name}"
-        return self.tables.work(purpose) if index >= self.first_stored else purpose
-
-    def create_stage(self, index: int, query: str, comment: str) -> Statement:
-        kind = "TABLE" if index >= self.first_stored else "TEMPORARY VIEW"
-        return Statement(f"CREATE OR REPLACE {kind} {self.stage(index)} AS\n{query}", comment)
+WIDTH = 120
+INDENT = "  "
+DEEPEST = 3
+TOKEN = re.compile(rf"{QUOTED}|\bCASE\b|\bEND\b|[() ]")
+CLAUSE = re.compile(
+    r"(?:SELECT|FROM|WHERE|GROUP|ORDER|UNION|EXCEPT|LEFT JOIN|(?<!LEFT )JOIN|WHEN|PARTITIONED) "
+    r"|\w+ AS \(|\)"
+)
+CONNECTIVE = re.compile(r"(?:AND|OR(?! REPLACE)|ON|USING|SET|COMMENT|ELSE|THEN|\|\|) ")
+# The layout with the least cost wins. A break costs more for each bracket that it is inside.
+LINE_COST, BRACKET_COST = 24, 3
+CLAUSE_COST, ITEM_COST, WORD_COST, LAST_RESORT_COST, OVERFLOW_COST = 0, 4, 7, 40, 1000
 
 
-def requests_view(step: Step) -> str:
-    return f"requests_{step.name}"
+class Break(NamedTuple):
+    """A place where a line may end, and the next begin."""
+
+    end: int
+    start: int
+    indent: str
+    cost: int
+
+
+def lay_out(sql: str) -> str:
+    """Line breaks in `sql` stay. Its indentation does not."""
+    lines: list[str] = []
+    depth, in_statement = 0, False
+    for line in map(str.strip, sql.split("\n")):
+        if not line or line.startswith("--"):
+            lines.append(line)
+            continue
+        broken, depth = _broken(line, depth, in_statement)
+        lines += broken
+        in_statement = not line.endswith(";")
+    return "\n".join(lines)
+
+
+@lru_cache(maxsize=4096)  # Most lines are the same in every job.
+def _broken(line: str, depth: int, in_statement: bool) -> tuple[list[str], int]:
+    """The lines, and how many brackets are open after them."""
+    first = Break(0, 0, _indent(line, 0, depth) if in_statement else "", 0)
+    fits = len(first.indent + line) <= WIDTH
+    breaks = [first]
+    for token in TOKEN.finditer(line):
+        if token[0] in ("(", "CASE"):
+            depth += 1
+        elif token[0] in (")", "END"):
+            depth -= 1
+        if not fits and token[0] in ("(", " "):
+            end, start = token.start() if token[0] == " " else token.end(), token.end()
+            cost = LINE_COST + BRACKET_COST * depth + _cost(line, end, start)
+            indent = "" if line[end - 1] == ";" else _indent(line, start, depth)
+            breaks.append(Break(end, start, indent, cost))
+    chosen = _cheapest([*breaks, Break(len(line), len(line), "", 0)])
+    return [a.indent + line[a.start : b.end] for a, b in pairwise(chosen)], depth
+
+
+def _cheapest(breaks: list[Break]) -> list[Break]:
+    costs, previous = [0], [0]
+    for index, here in enumerate(breaks[1:], 1):
+        best, best_cost = index - 1, costs[index - 1] + OVERFLOW_COST
+        for earlier in range(index - 1, -1, -1):
+            length = here.end - breaks[earlier].start
+            if length > WIDTH:
+                break
+            if costs[earlier] < best_cost and length + len(breaks[earlier].indent) <= WIDTH:
+                best, best_cost = earlier, costs[earlier]
+        costs.append(best_cost + here.cost)
+        previous.append(best)
+    path = [len(breaks) - 1]
+    while path[-1]:
+        path.append(previous[path[-1]])
+    return [breaks[index] for index in reversed(path)]
+
+
+def _indent(line: str, start: int, depth: int) -> str:
+    if line.startswith(")", start):
+        return INDENT * min(max(depth - 2, 0), DEEPEST)
+    return INDENT * min(depth if CLAUSE.match(line, start) else depth + 1, DEEPEST)
+
+
+def _cost(line: str, end: int, start: int) -> int:
+    before, after = line[end - 1], line[start : start + 1]
+    if after in "*)":
+        return LAST_RESORT_COST
+    if CLAUSE.match(line, start) or before == ";":
+        return CLAUSE_COST
+    if line.endswith("',", 0, end):  # It may part a field's name from its value.
+        return WORD_COST
+    if before == "," or before == after == "'":
+        return ITEM_COST
+    if CONNECTIVE.match(line, start) or before == "(":
+        return WORD_COST
+    return LAST_RESORT_COST

@@ -11,11 +11,11 @@ from rowpact.platforms.base import (
     RunOptions,
     SinkAddress,
 )
-from rowpact.platforms.databricks.ai_query import response_format
+from rowpact.platforms.databricks.ai_query import fingerprint
 from rowpact.platforms.databricks.check import check
 from rowpact.platforms.databricks.spec import DatabricksTarget
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables
-from rowpact.runtime.core.fingerprint import Fingerprint, part_hash
+from rowpact.runtime.core.fingerprint import Fingerprint
 from rowpact.runtime.core.steps import Step
 from rowpact.runtime.core.summary import Summary
 from rowpact.spec.problems import Problem
@@ -57,9 +57,7 @@ class Databricks(Platform[DatabricksTarget]):
         return smoke(job, verbose)
 
     def fingerprint(self, job: DatabricksJob, step: Step) -> Fingerprint:
-        model = job.target.endpoint_for(step.name)
-        whole = Fingerprint.of(step, repr(model.identity()))
-        return whole._replace(form=part_hash(response_format(step)))
+        return fingerprint(step, job.target.endpoint_for(step.name))
 
     def sink_address(self, job: DatabricksJob) -> SinkAddress:
         catalog, schema, table = job.target.sink.name.split(".")

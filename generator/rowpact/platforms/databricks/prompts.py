@@ -1,28 +1,40 @@
-"""A step's request in SQL. It gives the text of runtime/prompts.py."""
+"""A step's request in SQL. It gives the text of runtime/core/prompts.py."""
 
 from collections.abc import Iterator, Mapping
-from itertools import groupby
 from typing import Any
 
-from rowpact.platforms.databricks.sql import call, case, literal, long_literal, name
 from rowpact.runtime.core.columns import Column
 from rowpact.runtime.core.prompts import Slot
 from rowpact.runtime.core.steps import Step
+from rowpact.runtime.spark.sql import call, case, literal, long_literal, name, type_of
 
 MOMENT_FORMAT = literal("yyyy-MM-dd'T'HH:mm:ss.SSSSSS'Z'")
 
 
-def request(step: Step, columns: Mapping[str, Column]) -> str:
+def request(step: Step, columns: Mapping[str, Column], ending: str = "") -> str:
     """The text that the model gets, or NULL for a row that is rejected or that `when` skips."""
-    parts: list[str] = []
-    pieces = filter(None, (step.task.preamble(), *step.prompt))
-    for is_text, run in groupby(pieces, key=lambda piece: isinstance(piece, str)):
-        if is_text:
-            parts.append(long_literal("".join(map(str, run))))
+    texts = [
+        long_literal(part) if isinstance(part, str) else slot_text(part, columns[part.column])
+        for part in request_parts(step, ending)
+    ]
+    text = "concat(\n" + ", ".join(texts) + "\n)" if len(texts) > 1 else texts[0]
+    return case([(is_asked(step, columns), text)])
+
+
+def request_parts(step: Step, ending: str = "") -> list[str | Slot]:
+    """ai_query takes one message, so the system text and the examples open it."""
+    parts: list[str | Slot] = []
+    for part in filter(None, (step.task.preamble(), *step.prompt, ending)):
+        if parts and isinstance(parts[-1], str) and isinstance(part, str):
+            parts[-1] += part
         else:
-            parts += [_slot(slot, columns[slot.column]) for slot in run if isinstance(slot, Slot)]
-    conditions = ["_reject IS NULL", *(_is_among(columns[c], v) for c, v in step.when.items())]
-    return case([(" AND ".join(conditions), call("concat", *parts) if parts[1:] else parts[0])])
+            parts.append(part)
+    return parts
+
+
+def is_asked(step: Step, columns: Mapping[str, Column]) -> str:
+    conditions = (_is_among(columns[column], values) for column, values in step.when.items())
+    return " AND ".join(["_reject IS NULL", *conditions])
 
 
 def text_form(column: Column, value: str, depth: int = 1) -> str:
@@ -39,10 +51,12 @@ def text_form(column: Column, value: str, depth: int = 1) -> str:
             return call("replace", call("date_format", utc, MOMENT_FORMAT), "'.000000'", "''")
         case "array" | "object":
             return f"to_json({value})" if _plain_json(column) else _built_json(column, value, depth)
-    return f"CAST({value} AS STRING)"
+        case "decimal":
+            return f"try_cast({value} AS STRING)"  # A plain cast may write an exponent.
+    return f"string({value})"
 
 
-def _slot(slot: Slot, column: Column) -> str:
+def slot_text(slot: Slot, column: Column) -> str:
     text = text_form(column, name(column.name))
     if slot.truncate:
         text = call("left", text, str(slot.truncate))
@@ -50,16 +64,18 @@ def _slot(slot: Slot, column: Column) -> str:
 
 
 def _is_among(column: Column, values: tuple[Any, ...]) -> str:
-    prefix = f"{column.type.upper()} " if column.type in ("date", "timestamp") else ""
-    members = [prefix + literal(value) for value in values if value is not None]
-    tests = [f"{name(column.name)} IS NULL"] if None in values else []
-    tests += [call(f"{name(column.name)} IN ", *members)] if members else []
-    return f"({' OR '.join(tests)})" if tests[1:] else tests[0]
+    members = [literal(value) for value in values if value is not None]
+    if column.type in ("date", "timestamp", "decimal"):
+        members = [f"CAST({member} AS {type_of(column)})" for member in members]
+    is_null, is_member = f"{name(column.name)} IS NULL", call(f"{name(column.name)} IN ", *members)
+    if None not in values:
+        return is_member
+    return f"({is_null} OR {is_member})" if members else is_null
 
 
 def _number(value: str) -> str:
     """A cast writes 1.0E-4 or 1.25E7: move the point by the exponent."""
-    text = f"CAST(abs({value}) AS STRING)"
+    text = f"string(abs({value}))"
     exponent = f"coalesce(try_cast(regexp_extract({text}, '[eE](.+)', 1) AS INT), 0)"
     digits = f"regexp_replace({text}, '[eE].+|[.]', '')"
     padded = call("concat", "repeat('0', -_e)", digits, "repeat('0', _e)")
@@ -75,7 +91,8 @@ def _number(value: str) -> str:
 def _plain_json(column: Column) -> bool:
     """to_json drops null fields, and has its own way with numbers and timestamps."""
     return all(
-        part.type not in ("number", "timestamp") and not any(f.nullable for f in part.fields)
+        part.type not in ("number", "decimal", "timestamp")
+        and not any(field.nullable for field in part.fields)
         for part in parts_of(column)
     )
 
@@ -100,6 +117,6 @@ def _built_json(column: Column, value: str, depth: int) -> str:
 
 def _json(column: Column, value: str, depth: int) -> str:
     text = text_form(column, value, depth)
-    if column.type in ("string", "date", "timestamp"):
+    if column.type in ("string", "decimal", "date", "timestamp"):
         return call("regexp_replace", f"to_json(array({text}))", r"'\\A\\[|\\]\\z'", "''")
     return call("coalesce", text, "'null'")

@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Mapping
 
-from rowpact.platforms.databricks.sql import name
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables
 from rowpact.runtime.core.summary import Summary
+from rowpact.runtime.spark.sql import table_name
 
 SUMMARY_LINE = re.compile(r"^summary: (\{.*\})$", re.MULTILINE)
 # What engines put around the message of raise_error, and after any error.
@@ -17,22 +17,31 @@ WRAPPING = re.compile(
 )
 
 
-def counts_query(job: DatabricksJob, calls: str | None) -> str:
-    """Each `outcome` with its `total`. `calls` names what has a row for each call."""
-    tables = Tables.of(job)
-    counts = [
-        f"SELECT 'output' AS outcome, count(*) AS total FROM {name(tables.output)}",
-        f"SELECT reason, count(*) FROM {name(tables.rejects)} GROUP BY reason",
-        calls and f"SELECT 'calls', count(*) FROM {calls}",
-    ]
-    return "\nUNION ALL ".join(filter(None, counts))
-
-
 def counts_after(job: DatabricksJob, start_ms: int, end_ms: int) -> str:
     """The query for a run of job.sql, whose work tables are gone by then."""
     period = f"timestamp_millis({start_ms}) AND timestamp_millis({end_ms})"
-    calls = f"{name(Tables.of(job).ledger)} WHERE asked_at BETWEEN {period}"
-    return counts_query(job, calls if job.target.sink.type == "table" else None)
+    ledger = table_name(Tables.of(job).ledger)
+    return _counts(job, f"SELECT 'calls', count(*) FROM {ledger} WHERE asked_at BETWEEN {period}")
+
+
+def counts_before_tidying(job: DatabricksJob) -> str:
+    requests, calls = map(Tables.of(job).work, ("requests", "calls"))
+    reused = f"{requests} LEFT ANTI JOIN {calls} USING (_step, _hash)"
+    return _counts(
+        job, f"SELECT 'calls', count(*) FROM {calls}", f"SELECT 'reused', count(*) FROM {reused}"
+    )
+
+
+def _counts(job: DatabricksJob, *of_the_ledger: str) -> str:
+    """Each `outcome` with its `total`."""
+    tables = Tables.of(job)
+    counts = [
+        f"SELECT 'output' AS outcome, count(*) AS total FROM {table_name(tables.output)}",
+        f"SELECT reason, count(*) FROM {table_name(tables.rejects)} GROUP BY reason",
+    ]
+    if job.target.sink.type == "table":
+        counts += of_the_ledger
+    return "\nUNION ALL ".join(counts)
 
 
 def counts_in_log(log: str) -> dict[str, int]:
@@ -43,9 +52,9 @@ def counts_in_log(log: str) -> dict[str, int]:
 def summary(counts: Mapping[str, int], job: DatabricksJob) -> Summary:
     tables = Tables.of(job)
     ledger = tables.ledger if job.target.sink.type == "table" else ""
-    rejected = {reason: n for reason, n in counts.items() if reason not in ("output", "calls")}
-    rows_out, calls = counts.get("output", 0), counts.get("calls", 0)
-    return Summary(rows_out, tables.output, tables.rejects, ledger, rejected, calls)
+    rejected = dict(counts)
+    rows_out, calls, reused = (rejected.pop(name, 0) for name in ("output", "calls", "reused"))
+    return Summary(rows_out, tables.output, tables.rejects, ledger, rejected, calls, reused)
 
 
 def error_text(message: str) -> str:

@@ -1,19 +1,12 @@
-"""Statements, and how job.sql holds them."""
+"""The statements and the parameters of a job."""
 
 import re
-from typing import NamedTuple
 
-from rowpact.platforms.databricks.sql import literal
+from rowpact.runtime.spark.sql import literal
 
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|`[^`]*+`"""
-PARAMETER = re.compile(rf"{QUOTED}|:(retry_rejects|prune)\b")
+PARAMETER = re.compile(rf"{QUOTED}|:(retry_rejects|prune|allow_shrink)\b")
 STATEMENT = re.compile(rf"(?:\s|--.*+)*+((?:{QUOTED}|[^;])++);")
-CHUNK_VARIABLE = "_next_chunk"  # A column would hide it, and none starts with _.
-
-
-class Statement(NamedTuple):
-    sql: str
-    comment: str = ""  # Never users' text, and no quote or semicolon to mislead a SQL editor.
 
 
 def split_script(script: str) -> list[str]:
@@ -30,5 +23,8 @@ def python_flags(parameters: dict[str, str]) -> list[str]:
     return [f"--{key.replace('_', '-')}={value}" for key, value in parameters.items()]
 
 
-def job_parameters(retry_rejects: bool = False, prune: bool = False) -> dict[str, str]:
-    return {"retry_rejects": str(retry_rejects).lower(), "prune": str(prune).lower()}
+def job_parameters(
+    retry_rejects: bool = False, prune: bool = False, allow_shrink: bool = False
+) -> dict[str, str]:
+    flags = {"retry_rejects": retry_rejects, "prune": prune, "allow_shrink": allow_shrink}
+    return {name: str(value).lower() for name, value in flags.items()}

@@ -8,9 +8,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, mod
 from rowpact.spec.base import Count, Line, SpecModel, TargetBase, invalid, matching, one_or_many
 
 SQL_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|\s+|--|/\*|.""", re.DOTALL)
+# :day or ?, but not the colons of `raw:owner`, `raw : owner` or `id::STRING`.
+MARKER = re.compile(
+    r"(?:(?:^|[^\w\s:)\]']|\b(?i:AND|OR|NOT|LIKE|RLIKE|ILIKE|BETWEEN|WHEN|THEN|ELSE) ) *)"
+    r"(:[A-Za-z_]\w*|\?(?!::))"
+)
 # The serving endpoint databricks-x is now the model service system.ai.x. Some previews of model
 # services named it system.ai.databricks-x.
 HOSTED_MODEL = re.compile(r"(?:(?i:system\.ai\.)(?:databricks-)?|databricks-)(?P<model>[\w.-]+)")
+# The Claude models that refuse `temperature`: Opus 4.7 and all that came after it.
+CURRENT_CLAUDE = re.compile(r"claude-(?:opus-4-[7-9]|[a-z]+-(?:[5-9]|[1-9][0-9]))(?:-.*)?")
+Omitted = Literal["temperature", "response_format"]
 
 
 def _one_condition(text: str) -> str:
@@ -25,10 +33,13 @@ def _one_condition(text: str) -> str:
             raise invalid(f"`where` is one SQL condition, with no {token} in it")
     if depth:
         raise invalid("`where` has a ( with no partner")
-    line = "".join(tokens)
+    if found := MARKER.search("".join(token if len(token) == 1 else "''" for token in tokens)):
+        raise invalid(f"the job has no parameter {found[1]}: write the value itself in `where`")
+    # A SQL task may split its file at any semicolon.
+    line = "".join(t.replace(";", r"\u003b") if t[0] in "'\"" else t for t in tokens)
     if not line or not line.isprintable():
         raise invalid("`where` is empty, or has a control character between quotes: escape it")
-    if found := re.search(r'\$\{|\{\{|"""', line):
+    if found := re.search(r"\$\{|\{\{", line):
         raise invalid(f"the job would rewrite {found[0]}: put a backslash inside it")
     return line
 
@@ -111,6 +122,20 @@ class Endpoint(SpecModel):
     provisioned: Provisioned | None = Field(
         None, description="What `rowpact endpoint create` serves under that name."
     )
+    reasoning_effort: Line | None = Field(
+        None, description="How long a reasoning model thinks, in its own word: none, low, high."
+    )
+    omit: tuple[Omitted, ...] | None = Field(
+        None,
+        description="What to leave out of each call, for a model that refuses it. For Claude Opus "
+        "4.7 and later models the default is both.",
+    )
+
+    @property
+    def omitted(self) -> frozenset[Omitted]:
+        if self.omit is None and CURRENT_CLAUDE.fullmatch(self.hosted_model or ""):
+            return frozenset(("temperature", "response_format"))
+        return frozenset(self.omit or ())
 
     @property
     def hosted_model(self) -> str | None:

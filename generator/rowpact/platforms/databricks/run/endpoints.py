@@ -11,8 +11,8 @@ from databricks.sdk import WorkspaceClient
 from databricks.sdk.service import serving
 
 from rowpact.console.errors import WrongCall
-from rowpact.platforms.databricks.declarative import every_step
-from rowpact.platforms.databricks.rows import source_query
+from rowpact.platforms.databricks.batch import source_clauses
+from rowpact.platforms.databricks.declarative import every_step, one_query
 from rowpact.platforms.databricks.run.client import (
     OWNER_TAG,
     Say,
@@ -23,7 +23,6 @@ from rowpact.platforms.databricks.run.client import (
 from rowpact.platforms.databricks.run.models import check_models, find_endpoint, is_ready
 from rowpact.platforms.databricks.run.warehouse import Warehouse, warehouse_id
 from rowpact.platforms.databricks.spec import Provisioned
-from rowpact.platforms.databricks.sql import one_query
 from rowpact.platforms.databricks.tables import DatabricksJob
 from rowpact.runtime.core.engine import RunStopped
 
@@ -111,8 +110,8 @@ def measure(client: WorkspaceClient, job: DatabricksJob, rows: int, say: Say) ->
     """Time every step on a sample of the source, and write nothing."""
     warehouse = Warehouse(client, warehouse_id(client, job))
     say("Counting the source.")  # Also starts the warehouse, before the clock does.
-    source = source_query(job, job.target.limit)
-    (counted,) = warehouse.execute(f"SELECT count(*) AS total FROM (\n{source}\n) AS source")
+    source = source_clauses(job, job.target.limit)
+    (counted,) = warehouse.execute(f"SELECT count(*) AS total {source}")
     if not (rows := min(rows, total := int(counted["total"]))):
         raise RunStopped("the source has no rows to measure with")
     say(f"Asking about {rows:,} rows.")
@@ -133,11 +132,11 @@ def measure(client: WorkspaceClient, job: DatabricksJob, rows: int, say: Say) ->
 
 def sample_script(job: DatabricksJob, rows: int) -> str:
     """One block, because the API gives each statement a session of its own."""
-    steps = list(every_step(job, source_query(job, rows)))
+    steps = list(every_step(job, rows))
     # A view for each step, because Spark gives up on one query with many steps in it.
-    views = [f"CREATE OR REPLACE TEMPORARY VIEW {s[-1][0]} AS\n{one_query(s)};\n" for s in steps]
+    views = [f"CREATE OR REPLACE TEMPORARY VIEW {s[-1].name} AS\n{one_query(s)};\n" for s in steps]
     errors = f"count_if({FAILED}) AS failed, max(IF({FAILED}, _reject.detail, NULL)) AS example"
-    return f"BEGIN\n{''.join(views)}SELECT {errors} FROM {steps[-1][-1][0]};\nEND"
+    return f"BEGIN\n{''.join(views)}SELECT {errors} FROM {steps[-1][-1].name};\nEND"
 
 
 def suggested_size(

@@ -36,7 +36,7 @@ from rowpact.runtime.io.jsonl_format import Jsonl
 CHAT_MODEL = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDING_MODEL = "hf://sentence-transformers/all-MiniLM-L6-v2"
 EMBEDDING_DIMENSIONS = 384
-LOCAL_CHUNK = 200
+LOCAL_CHUNK = 256
 
 
 def run_locally(job: DatabricksJob, options: RunOptions) -> Summary:
@@ -66,11 +66,13 @@ def run_locally(job: DatabricksJob, options: RunOptions) -> Summary:
     kept = {tables.ledger: state / "ledger", tables.rejects: state / "rejects"}
     with (
         _counter() as answered,
-        local_workspace(ModelEndpoints(job, models, answered), options.verbose, kept) as workspace,
+        local_workspace(
+            endpoints := ModelEndpoints(job, models, answered), options.verbose, kept
+        ) as workspace,
     ):
         workspace.load(tables.source, job.input, [row.values for row in rows if not row.reject])
         try:
-            counts = workspace.run(job, options.retry_rejects, options.prune)
+            counts = workspace.run(job, retry_rejects=options.retry_rejects, prune=options.prune)
         except KeyboardInterrupt:
             raise RunStopped("interrupted; a rerun goes on from the chunks so far") from None
         except RunStopped as error:
@@ -81,9 +83,13 @@ def run_locally(job: DatabricksJob, options: RunOptions) -> Summary:
         _write(rejects, unread + reject_rows(workspace, job))
         _write(output, output_rows(workspace, job))
     result = summary(Counter(counts) + Counter(input=len(unread)), job)
-    ledger = result.ledger and os.path.relpath(state / "ledger")
     return replace(
-        result, output=os.path.relpath(output), rejects=os.path.relpath(rejects), ledger=ledger
+        result,
+        output=os.path.relpath(output),
+        rejects=os.path.relpath(rejects),
+        ledger=os.path.relpath(state / "ledger") if result.ledger else "",
+        tokens_in=endpoints.tokens_in,
+        tokens_out=endpoints.tokens_out,
     )
 
 

@@ -55,7 +55,9 @@ def checked_model(client: WorkspaceClient, job: DatabricksJob, step: Step) -> Se
         raise RunStopped(f"the endpoint {model.endpoint} is not ready: start it, or wait")
     kinds = {kind for api in offered for ending, kind in KINDS.items() if api.endswith(ending)}
     wanted = "embeddings" if step.format == "vector" else "chat"
-    completes = step.format == "text" and not response_format(step) and "completions" in kinds
+    completes = (
+        step.format == "text" and not response_format(step, model) and "completions" in kinds
+    )
     if kinds and wanted not in kinds and not completes:
         raise RunStopped(
             f"step {step.name} needs a model for {wanted}, but {model.endpoint} serves "

@@ -4,7 +4,7 @@ from rowpact.console.errors import WrongCall, require
 from rowpact.platforms.base import RunOptions
 from rowpact.platforms.databricks.reports import summary
 from rowpact.platforms.databricks.script import job_parameters
-from rowpact.platforms.databricks.tables import DatabricksJob
+from rowpact.platforms.databricks.tables import DatabricksJob, why_not_prune
 from rowpact.runtime.core.summary import Summary
 
 
@@ -13,6 +13,8 @@ def run(job: DatabricksJob, options: RunOptions) -> Summary:
         raise WrongCall("--input and --model are for a run on this machine: add --local")
     if options.local and not options.input:
         raise WrongCall("--local needs --input FILE, to stand in for the source table")
+    if options.prune and (refusal := why_not_prune(job)):
+        raise WrongCall(refusal)
     return _run_here(job, options) if options.local else _run_in_workspace(job, options)
 
 
@@ -29,7 +31,7 @@ def _run_in_workspace(job: DatabricksJob, options: RunOptions) -> Summary:
     from rowpact.platforms.databricks.run.jobs import run_job
     from rowpact.platforms.databricks.run.models import check_models
 
-    parameters = job_parameters(options.retry_rejects, options.prune)
+    parameters = job_parameters(options.retry_rejects, options.prune, options.allow_shrink)
     with connect(job) as client, status_line() as say:
         check_models(client, job)
         counts = run_job(client, job, parameters, say)

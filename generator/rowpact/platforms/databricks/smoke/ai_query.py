@@ -2,28 +2,35 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import pyarrow as pa
 
-from rowpact.platforms.databricks.ai_query import ENVELOPE, ENVELOPE_FIELD
+from rowpact.platforms.databricks.ai_query import ENVELOPE_REQUEST, ENVELOPE_SCHEMA
 from rowpact.runtime.core.engine import Answer
+from rowpact.runtime.spark.answers import ENVELOPE_FIELD
 
-# What ai_query returns with failOnError off: a struct with one of these fields, or the answer.
-Shape = Literal["result", "response", "bare"]
+# What ai_query returns with failOnError off: a struct with these fields, or the bare answer.
+SHAPES = {
+    "result": ["result", "errorMessage"],
+    "response": ["response", "errorMessage"],
+    "status": ["result", "errorStatus"],
+    "bare": [],
+}
 # From an endpoint, its modelParameters, its responseFormat and requests, to an answer for each.
 Endpoints = Callable[[str, Mapping[str, Any], str | None, Sequence[str]], Sequence[Answer]]
 
 _shared: list[Endpoints] = []
 
 
-def register_ai_query(spark: Any, endpoints: Endpoints, shape: Shape, vectors: bool) -> None:
+def register_ai_query(spark: Any, endpoints: Endpoints, shape: str, vectors: bool) -> None:
     """A function has one return type, so unless all answers are `vectors`, those are JSON text."""
     from pyspark.sql.pandas.functions import arrow_udf
     from pyspark.sql.pandas.types import from_arrow_type
 
     kind = pa.list_(pa.float32()) if vectors else pa.string()
-    declared = kind if shape == "bare" else pa.struct({shape: kind, "errorMessage": pa.string()})
+    names = SHAPES[shape]
+    declared = pa.struct(zip(names, (kind, pa.string()), strict=True)) if names else kind
 
     def ai_query(
         endpoint: pa.Array,
@@ -39,7 +46,8 @@ def register_ai_query(spark: Any, endpoints: Endpoints, shape: Shape, vectors: b
         )
         name, parameters, schema = settings
         answers = iter(endpoints(name, parameters or {}, schema, asked) if asked else ())  # type: ignore[arg-type]
-        if schema and json.loads(schema)["json_schema"]["name"] == ENVELOPE:
+        by_schema = schema and json.loads(schema)["json_schema"]["name"] == ENVELOPE_SCHEMA
+        if by_schema or any(text.endswith(ENVELOPE_REQUEST) for text in asked[:1]):
             answers = map(_in_envelope, answers)
         results, errors = [], []
         for text in requests:
@@ -48,19 +56,17 @@ def register_ai_query(spark: Any, endpoints: Endpoints, shape: Shape, vectors: b
             result = answer.text if answer and not failed else None
             results.append(json.loads(result) if vectors and result else result)
             errors.append(answer.text if answer and failed else None)
-        if failOnError is None and any(errors):
-            raise RuntimeError(errors[0])
-        if shape == "bare":
+        if not names:
             return pa.array(results, kind)
         fields = [pa.array(results, kind), pa.array(errors, pa.string())]
-        return pa.StructArray.from_arrays(fields, [shape, "errorMessage"], mask=request.is_null())
+        return pa.StructArray.from_arrays(fields, names, mask=request.is_null())
 
     function = arrow_udf(ai_query, from_arrow_type(declared))  # type: ignore[call-overload]
     spark.udf.register("ai_query", function.asNondeterministic())
 
 
 def _in_envelope(answer: Answer) -> Answer:
-    """What an endpoint gives when responseFormat holds a text answer to a JSON object."""
+    """What an endpoint gives when it is asked for a text answer as a JSON object."""
     whole = json.dumps({ENVELOPE_FIELD: answer.text}, ensure_ascii=False)
     texts = {"ok": whole, "truncated": whole.removesuffix('"}')}
     return answer._replace(text=texts.get(answer.status, answer.text))

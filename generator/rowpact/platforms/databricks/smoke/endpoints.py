@@ -4,7 +4,11 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rowpact.platforms.databricks.ai_query import max_tokens, response_format
+from rowpact.platforms.databricks.ai_query import (
+    ENVELOPE_REQUEST,
+    model_parameters,
+    response_format,
+)
 from rowpact.platforms.databricks.tables import DatabricksJob
 from rowpact.runtime.core.engine import Answer, Engine, Model, Request
 from rowpact.runtime.core.steps import Step
@@ -22,7 +26,7 @@ class ModelEndpoints:
         self.job, self.models, self.answered = job, models, answered
         self.engines: dict[Model, Engine] = {}
         self.lock = threading.Lock()  # Sail calls from several threads.
-        self.calls = 0
+        self.calls = self.tokens_in = self.tokens_out = 0
         self.stopped = False
 
     def __call__(
@@ -31,7 +35,9 @@ class ModelEndpoints:
         step = self._step(endpoint, parameters, schema, texts)
         # A small model follows examples only as chat turns, so the request is taken apart again.
         task = step.task
-        prompts = [text.removeprefix(task.preamble()) for text in texts]
+        prompts = [
+            text.removeprefix(task.preamble()).removesuffix(ENVELOPE_REQUEST) for text in texts
+        ]
         with self.lock:
             if (model := self.models[step.name]) not in self.engines:
                 self.engines[model] = model.load()
@@ -44,6 +50,8 @@ class ModelEndpoints:
                 if answer.status == "too_long":
                     answer = answer._replace(text=f"the prompt is too long: {answer.text}")
                 answers[key] = answer
+                self.tokens_in += answer.tokens_in
+                self.tokens_out += answer.tokens_out
                 self.answered(step)
         return [answers[request.key] for request in requests]
 
@@ -51,20 +59,17 @@ class ModelEndpoints:
         self, endpoint: str, parameters: Mapping[str, Any], schema: str | None, texts: Sequence[str]
     ) -> Step:
         """ai_query is not told the step, so take the one whose fixed text fits best."""
-        served = [
-            s for s in self.job.steps if self.job.target.endpoint_for(s.name).endpoint == endpoint
-        ]
-        fitting = [
-            step
-            for step in served
-            if parameters.get("max_tokens", max_tokens(step)) == max_tokens(step)
-            and response_format(step) == schema
-            and texts[0].startswith(_opening(step))
-        ]
-        # None fits the call that only checks that the endpoint is up.
-        return max(fitting or served, key=lambda step: len(_opening(step)))
+        fitting = []
+        for step in self.job.steps:
+            model = self.job.target.endpoint_for(step.name)
+            call = model.endpoint, model_parameters(step, model), response_format(step, model)
+            if call == (endpoint, parameters, schema) and texts[0].startswith(step.task.preamble()):
+                fitting.append(step)
+        return max(fitting, key=lambda step: len(_opening(step, texts[0])))
 
 
-def _opening(step: Step) -> str:
+def _opening(step: Step, request: str) -> str:
+    """As much of the step's fixed text as the request starts with."""
     first = step.prompt[0] if step.prompt else ""
-    return step.task.preamble() + (first if isinstance(first, str) else "")
+    opening = step.task.preamble() + (first if isinstance(first, str) else "")
+    return opening if request.startswith(opening) else step.task.preamble()

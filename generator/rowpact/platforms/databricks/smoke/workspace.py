@@ -3,8 +3,8 @@
 import io
 import re
 import runpy
+import sys
 import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
@@ -13,26 +13,23 @@ from typing import Any
 from unittest import mock
 
 from rowpact.platforms.databricks.render import script
-from rowpact.platforms.databricks.reports import counts_after, counts_in_log, error_text
-from rowpact.platforms.databricks.script import (
-    CHUNK_VARIABLE,
-    bound,
-    job_parameters,
-    python_flags,
-    split_script,
-)
-from rowpact.platforms.databricks.sql import literal, name
+from rowpact.platforms.databricks.reports import counts_before_tidying, counts_in_log, error_text
+from rowpact.platforms.databricks.script import bound, job_parameters, python_flags, split_script
+from rowpact.platforms.databricks.smoke.sail import SailDialect
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables
+from rowpact.platforms.rendering import write_files
+from rowpact.platforms.runtime_files import PACKAGE, runtime_files
 from rowpact.runtime.core.columns import Column, Values
 from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.io.parquet_format import Parquet
+from rowpact.runtime.spark.sql import literal, table_name
 
-REPLACED = re.compile(
-    r"\s*CREATE OR (?:REFRESH STREAMING TABLE|REPLACE MATERIALIZED VIEW|REPLACE TABLE) (\S+)"
-    r"(?:(?: \(.*?\))?\n *COMMENT ([^\n]*))?(?:\nTBLPROPERTIES [^\n]*)? AS\n",
-    re.DOTALL,
-)
-CREATED_ONCE = re.compile(r"CREATE TABLE IF NOT EXISTS (\S+)")
+SET_TAG = re.compile(r"ALTER TABLE\s+(\S+)\s+SET\s+TAGS\s*\(\s*'(\w+)'\s+=\s+'(\w+)'\)")
+# The views of information_schema that a job reads, with their columns.
+FACTS = {
+    "tables": ("table_schema", "table_name", "comment"),
+    "table_tags": ("schema_name", "table_name", "tag_name", "tag_value"),
+}
 
 
 class LocalWorkspace:
@@ -40,63 +37,54 @@ class LocalWorkspace:
 
     def __init__(self, spark: Any, scratch: Path, kept: Mapping[str, Path] | None = None) -> None:
         self.spark, self.scratch, self.spark_sql = spark, scratch, spark.sql
-        self.kept = {name(table): folder for table, folder in (kept or {}).items()}
-        self.view_of_chunk = ""
+        self.kept = kept or {}
+        self.tags: dict[str, dict[str, str]] = {}  # By the table's quoted name.
         self.watch: Callable[[str], None] = lambda statement: None
+        self.session = self.new_session()
+
+    def new_session(self) -> Callable[[str], Any]:
+        """What runs the statements of one run."""
+        return SailDialect(self.spark_sql, self.kept)
 
     def load(self, table: str, columns: Sequence[Column], rows: Sequence[Values]) -> None:
         """Make a source table. Like any table, it may hold nulls."""
         self.load_parquet(table, Parquet().encode(rows, list(map(_nullable, columns))))
 
     def load_parquet(self, table: str, content: bytes) -> None:
-        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        folder, quoted = Path(tempfile.mkdtemp(dir=self.scratch)), table_name(table)
         (folder / "rows.parquet").write_bytes(content)
         self._create_schema(table)
-        self.spark_sql(f"DROP TABLE IF EXISTS {name(table)}")
-        self.spark_sql(f"CREATE TABLE {name(table)} USING PARQUET LOCATION {literal(str(folder))}")
+        self.spark_sql(f"DROP TABLE IF EXISTS {quoted}")
+        self.spark_sql(f"CREATE TABLE {quoted} USING PARQUET LOCATION {literal(str(folder))}")
 
     def exists(self, table: str) -> bool:
-        schema, _, short = table.rpartition(".")
-        listed = self.spark_sql(f"SHOW TABLES IN {name(schema)}").collect()
-        return any(row.tableName == short and not row.isTemporary for row in listed)
+        return self.spark.catalog.tableExists(table_name(table))
 
     def read(self, table: str) -> list[dict[str, Any]]:
-        return self.spark_sql(f"SELECT * FROM {name(table)}").toArrow().to_pylist()
+        return self.spark_sql(f"SELECT * FROM {table_name(table)}").toArrow().to_pylist()
 
-    def run(
-        self, job: DatabricksJob, retry_rejects: bool = False, prune: bool = False
-    ) -> dict[str, int]:
+    def run(self, job: DatabricksJob, **flags: bool) -> dict[str, int]:
         """Run the job's generated code. Return its counts, or raise RunStopped."""
         from pyspark.errors import PySparkException
 
         self.describe_tables(Tables.of(job).written)
-        parameters = job_parameters(retry_rejects, prune)
+        parameters, text = job_parameters(**flags), script(replace(job, standalone=True))
         try:
-            if not job.target.is_sql:
-                return counts_in_log(self.run_python(script(job), python_flags(parameters)))
-            period = self.run_sql(script(job), parameters)
-            return dict(self.execute(counts_after(job, *period), {}))
+            if job.target.is_sql:
+                return self.run_sql(text, parameters, counts_before_tidying(job))
+            folder = Path(tempfile.mkdtemp(dir=self.scratch))
+            write_files(folder, {"job.py": text} | runtime_files({"job.py": text}))
+            return counts_in_log(self.run_python(folder / "job.py", python_flags(parameters)))
         except PySparkException as error:
             raise RunStopped(error_text(str(error))) from None
 
     def sql(self, statement: str) -> Any:
-        """Run a statement, in other words where Sail lacks what Databricks has."""
         self.watch(statement)
-        if statement.startswith("DECLARE"):
+        if found := SET_TAG.match(statement):
+            table, tag, value = found.groups()
+            self.tags.setdefault(table, {})[tag] = value
             return None
-        if statement.startswith("CREATE OR REPLACE TEMPORARY VIEW answers_"):
-            self.view_of_chunk = statement
-            return None
-        if statement.startswith("SET VAR"):  # Sail has no variables: put the value in the view.
-            before, _, after = self.view_of_chunk.rpartition(CHUNK_VARIABLE)
-            statement = before + statement.split()[-1] + after
-        elif found := REPLACED.match(statement):  # Every refresh is a full one here.
-            query = statement[found.end() :].replace("FROM STREAM `", "FROM `")
-            comment = f"TBLPROPERTIES ('comment' = {found[2]}) " if found[2] else ""
-            statement = f"CREATE OR REPLACE TABLE {found[1]} {comment}AS\n{query}"
-        elif (found := CREATED_ONCE.match(statement.lstrip())) and found[1] in self.kept:
-            statement += f" LOCATION {literal(str(self.kept[found[1]]))}"
-        return self.spark_sql(statement)
+        return self.session(statement)
 
     def execute(self, statement: str, parameters: dict[str, str]) -> list[Any]:
         result = self.sql(bound(statement, parameters))
@@ -104,41 +92,65 @@ class LocalWorkspace:
 
     def describe_tables(self, tables: Sequence[str]) -> None:
         """Put these tables in information_schema, which only Unity Catalog has."""
-        catalogs: dict[str, list[Values]] = {}
+        catalogs: dict[str, dict[str, list[tuple[str, ...]]]] = {}
         for table in tables:
             self._create_schema(table)
             catalog, schema, short = table.split(".")
-            listed = catalogs.setdefault(catalog, [])
-            if self.exists(table):
-                facts = self.spark_sql(f"DESCRIBE TABLE EXTENDED {name(table)}").collect()
-                comment = " ".join(f[1] for f in facts if f[0] in ("Comment", "Table Properties"))
-                listed.append({"table_schema": schema, "table_name": short, "comment": comment})
-        columns = [Column(column, "string") for column in ("table_schema", "table_name", "comment")]
-        for catalog, rows in catalogs.items():
-            self.load(f"{catalog}.information_schema.tables", columns, rows)
+            facts = catalogs.setdefault(catalog, {view: [] for view in FACTS})
+            if not self.exists(table):
+                self.tags.pop(table_name(table), None)
+                continue
+            facts["tables"].append((schema, short, self._comment(table)))
+            tags = self.tags.get(table_name(table), {})
+            facts["table_tags"] += [(schema, short, *tag) for tag in tags.items()]
+        for catalog, facts in catalogs.items():
+            for view, names in FACTS.items():
+                rows = [dict(zip(names, row, strict=True)) for row in facts[view]]
+                columns = [Column(name, "string") for name in names]
+                self.load(f"{catalog}.information_schema.{view}", columns, rows)
+
+    def run_sql(
+        self, text: str, parameters: dict[str, str], counting: str | None = None
+    ) -> dict[str, int]:
+        """Run job.sql. Return what the query `counting` gives, before any table is dropped."""
+        self.session = self.new_session()
+        statements = split_script(text)
+        drops = [statement for statement in statements if statement.startswith("DROP")]
+        for statement in statements[: len(statements) - len(drops)]:
+            self.execute(statement, parameters)
+        counts = dict(self.execute(counting, {})) if counting else {}
+        for statement in drops:
+            self.execute(statement, parameters)
+        return counts
+
+    def run_python(self, path: Path, flags: list[str]) -> str:
+        """Run a job.py on the runtime that lies with it, and return what it printed."""
+        self.session = self.new_session()
+        try:
+            with (
+                mock.patch("sys.argv", [str(path), *flags]),
+                mock.patch("sys.path", list(sys.path)),
+                mock.patch("pyspark.sql.SparkSession.Builder.getOrCreate", lambda _: self.spark),
+                mock.patch.object(self.spark, "sql", self.sql),
+                redirect_stdout(io.StringIO()) as printed,
+            ):
+                runpy.run_path(str(path), run_name="__main__")
+        except Exception as error:
+            if type(error).__name__ == RunStopped.__name__:  # The runtime's copy of the class.
+                raise RunStopped(str(error)) from None
+            raise
+        finally:
+            for module in [name for name in sys.modules if name.split(".")[0] == PACKAGE]:
+                del sys.modules[module]
+        return printed.getvalue()
+
+    def _comment(self, table: str) -> str:
+        described = self.spark_sql(f"DESCRIBE TABLE EXTENDED {table_name(table)}").collect()
+        facts = {fact["col_name"]: fact["data_type"] for fact in described}
+        return f"{facts.get('Comment', '')} {facts.get('Table Properties', '')}"
 
     def _create_schema(self, table: str) -> None:
-        self.spark_sql(f"CREATE SCHEMA IF NOT EXISTS {name(table.rpartition('.')[0])}")
-
-    def run_sql(self, text: str, parameters: dict[str, str]) -> tuple[int, int]:
-        """Run job.sql, and return when it started and ended, in milliseconds."""
-        start = time.time_ns() // 10**6
-        for statement in split_script(text):
-            self.execute(statement, parameters)
-        return start, time.time_ns() // 10**6
-
-    def run_python(self, text: str, flags: list[str]) -> str:
-        """Run job.py, and return what it printed."""
-        path = self.scratch / "job.py"
-        path.write_text(text, "utf-8")
-        with (
-            mock.patch("sys.argv", [str(path), *flags]),
-            mock.patch("pyspark.sql.SparkSession.Builder.getOrCreate", lambda _: self.spark),
-            mock.patch.object(self.spark, "sql", self.sql),
-            redirect_stdout(io.StringIO()) as printed,
-        ):
-            runpy.run_path(str(path), run_name="__main__")
-        return printed.getvalue()
+        self.spark_sql(f"CREATE SCHEMA IF NOT EXISTS {table_name(table.rpartition('.')[0])}")
 
 
 def _nullable(column: Column) -> Column:

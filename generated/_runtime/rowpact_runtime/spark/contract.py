@@ -1,12 +1,14 @@
-"""The contract in SQL. It gives the verdicts of runtime/contract.py."""
+"""The contract in SQL. It gives the verdicts of core/contract.py."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
-from rowpact.platforms.databricks.readers import Reader, matches
-from rowpact.platforms.databricks.sql import call, case, literal
-from rowpact.runtime.core.columns import Column, fold_enum
+from ..core.columns import Column, fold_enum
+from .readers import Reader, inexact, matches
+from .sql import NO_TEXT, call, case, literal, type_of
 
 Check = tuple[str, str]  # A condition that is true of a bad value, and what is wrong with it.
+MOST_MEMBERS_SHOWN = 8
 
 
 def value(column: Column, reader: Reader, depth: int = 1) -> str:
@@ -36,7 +38,7 @@ def checks(column: Column, reader: Reader, path: str = "", depth: int = 1) -> It
     if not column.nullable:
         yield reader.missing(column), f"{path} is missing"
     if mistyped := reader.mistyped(column):
-        yield mistyped, f"{path} must be of type {column.type}"
+        yield mistyped, f"{path} must be of type {column.type_name}"
     if column.items:
         item = type(reader)(f"_item{depth}")
         for condition, problem in checks(column.items, item, f"{path}[]", depth + 1):
@@ -44,16 +46,28 @@ def checks(column: Column, reader: Reader, path: str = "", depth: int = 1) -> It
     for field in column.fields:
         inner = checks(field, reader.field(field.name), f"{path}.{field.name}", depth)
         for condition, problem in inner:
-            guard = f"{reader.sql} IS NOT NULL\n  AND " if column.nullable else ""
-            yield guard + condition, problem
+            if column.nullable:
+                condition = f"{reader.sql} IS NOT NULL AND ({condition})"
+            yield condition, problem
     for condition, problem in _constraints(column, reader):
         yield condition, f"{path} {problem}"
+
+
+def first_problem(found: Iterable[Check], before: Mapping[str, str] | None = None) -> str:
+    """What is wrong with a row, or NULL. `before` has conditions to try first, with their SQL."""
+    branches = dict(before or {})
+    for condition, problem in found:
+        branches.setdefault(condition, literal(problem))
+    return case(branches.items()) if branches else NO_TEXT
 
 
 def _constraints(column: Column, reader: Reader) -> Iterator[Check]:
     found = reader.items() if column.items else reader.scalar(column)
     if column.type == "number":
         yield f"abs({found}) > 1.7976931348623157e308D", "must be a finite number"
+        yield inexact(column, reader), "has more digits than a number holds"
+    if column.type == "decimal":
+        yield inexact(column, reader), f"has more digits than {column.type_name} holds"
     if column.type == "vector":
         yield (
             f"{_length(found)} <> {column.dimensions}",
@@ -64,21 +78,34 @@ def _constraints(column: Column, reader: Reader) -> Iterator[Check]:
     if column.enum:
         text = column.type == "string"
         members = (literal(fold_enum(str(m)) if text else m) for m in column.enum)
-        shown = ", ".join(map(str, column.enum[:8])) + ", ..." * (len(column.enum) > 8)
+        shown = ", ".join(map(str, column.enum[:MOST_MEMBERS_SHOWN]))
+        if len(column.enum) > MOST_MEMBERS_SHOWN:
+            shown += ", ..."
         yield (
             call(f"{_folded(found) if text else found} NOT IN ", *members),
             f"must be one of {shown}",
         )
         found = value(column, reader)
     if column.minimum is not None:
-        yield f"{found} < {literal(column.minimum)}", f"must be at least {column.minimum}"
+        least = _bound(column, column.minimum, ROUND_CEILING)
+        yield f"{found} < {least}", f"must be at least {column.minimum}"
     if column.maximum is not None:
-        yield f"{found} > {literal(column.maximum)}", f"must be at most {column.maximum}"
+        most = _bound(column, column.maximum, ROUND_FLOOR)
+        yield f"{found} > {most}", f"must be at most {column.maximum}"
     if column.max_length is not None:
         length = _length(found) if column.items else f"length({found})"
         yield f"{length} > {column.max_length}", f"is longer than {column.max_length}"
     if column.pattern:
         yield f"NOT {matches(found, column.pattern)}", f"must match {column.pattern}"
+
+
+def _bound(column: Column, bound: float, inwards: str) -> str:
+    """A decimal is compared within its own type, since a double would round it."""
+    if column.type != "decimal":
+        return literal(bound)
+    unit, any_double = Decimal(1).scaleb(-column.scale), Context(prec=400)
+    nearest = Decimal(repr(bound)).quantize(unit, inwards, any_double)
+    return f"try_cast('{nearest:f}' AS {type_of(column)})"
 
 
 def _folded(text: str) -> str:

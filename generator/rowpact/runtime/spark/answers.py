@@ -1,0 +1,194 @@
+"""From an endpoint's reply to a verdict. It gives the verdicts of core/steps.py.
+
+Each function gives columns by name, as SQL over the columns that the one before it gave.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..core.columns import Column
+from ..core.engine import Format
+from ..core.steps import THINKING_CLOSES, THINKING_OPENS, WHITE_SPACE
+from .contract import Check, checks, first_problem, value
+from .readers import Answered, Reader, Stored, marked_json
+from .sql import call, case, literal, long_literal, message, name, struct
+
+Columns = dict[str, str]
+
+# The wordings in core.engine.CONTEXT_LIMIT that hosted models use. Any other error is asked again.
+CONTEXT_LIMIT = literal(
+    r"(?i)(maximum|exceed.{0,30}) context (length|window)|(prompt|input) (token count \(|is too long)"
+)
+WITHHELD = "withheld: it may quote a sensitive column"
+ENVELOPE_FIELD = "answer"
+# core.steps.FENCE, with no fence inside. `*+` keeps Java's matcher off the stack.
+FENCE = r"\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\z"
+OPENS, CLOSES = THINKING_OPENS.pattern, THINKING_CLOSES.pattern
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelStep:
+    """What a job needs to know of a step to record its answers and to check them."""
+
+    name: str
+    format: Format
+    output: tuple[Column, ...]
+    uses: tuple[str, ...] = ()  # The columns in the prompt.
+    max_tokens: int | None = None  # Of the answer itself.
+    stop: tuple[str, ...] = ()
+    # ai_query gives no finish reason. So a text answer comes in an envelope: a JSON object, which
+    # does not parse if max_tokens cut it off. Either a schema or the prompt asks for it.
+    envelope: Literal["schema", "prompt"] | None = None
+    sampled: bool = False  # Each row gets a call of its own.
+    sensitive: bool = False
+    fingerprint: str
+    # A request's hashes start from these, which stand for the model and its settings. A complete
+    # answer is filed under the first. The second includes max_tokens, for any other outcome.
+    # Format 1 filed everything under the second or a later one.
+    salts: tuple[str, ...]
+
+
+def ai_query_call(
+    endpoint: str, request: str, parameters: Mapping[str, Any], response_format: str | None
+) -> str:
+    arguments = [literal(endpoint), request, "failOnError => false"]
+    if parameters:
+        values = {
+            key: call("array", *map(literal, given)) if key == "stop" else literal(given)
+            for key, given in parameters.items()
+        }
+        arguments.append(f"modelParameters => {struct(**values)}")
+    if response_format:
+        arguments.append(f"responseFormat => {long_literal(response_format)}")
+    return call("ai_query", *arguments)
+
+
+def reply(ai_query: str) -> Columns:
+    """As JSON text, because endpoints return different types."""
+    return {"_reply": f"to_json(named_struct('r', {ai_query}))"}
+
+
+def reply_parts() -> Columns:
+    """From `_reply`. With failOnError off, endpoints name their fields in different ways."""
+
+    def field(path: str) -> str:
+        return f"get_json_object(_reply, '$.r{path}')"
+
+    bare = f"""IF(startswith(_reply, '{{"r":{{'), NULL, {field("")})"""
+    error = call("coalesce", field(".errorMessage"), field(".errorStatus"))
+    return {
+        "_raw": call("coalesce", field(".result"), field(".response"), bare),
+        "_error": f"nullif({error}, '')",
+    }
+
+
+def opened(step: ModelStep) -> Columns:
+    """`_whole` is the answer. It is NULL if an envelope was cut off before its end or a `stop`."""
+    if not step.envelope:
+        return {"_whole": "_raw"}
+    thinking = rf"(?s)\A[^{{].*?({CLOSES})"
+    envelope = call("regexp_replace", "_raw", literal(thinking), "''")
+    if step.envelope == "prompt":
+        envelope = _unfenced(_trimmed(envelope))
+    whole = f"get_json_object({envelope}, '$.{ENVELOPE_FIELD}')"
+    if not step.stop:
+        return {"_whole": whole}
+    stopped = cut = f"""get_json_object(_raw || '"}}', '$.{ENVELOPE_FIELD}')"""
+    for stop in map(literal, step.stop):
+        whole, stopped = (call("substring_index", text, stop, "1") for text in (whole, stopped))
+    return {"_whole": call("coalesce", whole, call("nullif", stopped, cut))}
+
+
+def outcome(step: ModelStep) -> Columns:
+    """What the ledger records. For too_long and model_error, the answer is what went wrong."""
+    branches = [
+        (f"_error RLIKE {CONTEXT_LIMIT}", "'too_long'"),
+        ("_error IS NOT NULL OR _raw IS NULL", "'model_error'"),
+    ]
+    whole = "IF(_whole IS NULL, 'truncated', 'ok')" if step.envelope else "'ok'"
+    error = f"IF(_error IS NULL, NULL, {literal(WITHHELD)})" if step.sensitive else "_error"
+    return {"status": case(branches, whole), "answer": call("coalesce", error, "_whole", "_raw")}
+
+
+def is_complete(answer: str) -> str:
+    """Whether a JSON answer came to its end, so that more tokens would not change it."""
+    return f"try_parse_json({_unfenced(_trimmed(_without_thinking(answer)))}) IS NOT NULL"
+
+
+def said(answer: str) -> Columns:
+    return {"_answer": answer, "_said": _trimmed(_without_thinking(answer))}
+
+
+def unwrapped(status: str) -> Columns:
+    """From `_said`. A thinking block that never closes was cut off."""
+    thinking = literal(rf"\A({OPENS})")
+    is_cut = f"{status} = 'ok' AND _said RLIKE {thinking}"
+    return {
+        "_status": f"IF({is_cut}, 'truncated', coalesce({status}, 'model_error'))",
+        "_text": f"nullif({_unfenced('_said')}, '')",
+    }
+
+
+def parsed(step: ModelStep) -> Columns:
+    """A text step has nothing to parse."""
+    if step.format == "vector":
+        return {"_vector": "from_json(_answer, 'ARRAY<FLOAT>')"}
+    if step.format == "text":
+        return {}
+    # The parser ignores text after a value, so the answer goes in an array, before a known end.
+    array = """try_parse_json(concat('[', _text, ', "', _hash, '"]'))"""
+    is_whole = f"startswith(_text, '{{') AND try_variant_get({array}, '$[1]', 'string') = _hash"
+    return {"_json": case([(is_whole, marked_json("_text"))])}
+
+
+def verdict(step: ModelStep) -> Columns:
+    """The step's output columns, and `_problem`, which is NULL for a good answer."""
+    failures = {}
+    if step.format != "vector":
+        cut_off = f"the answer was cut off (max_tokens is {step.max_tokens})"
+        advice = ": thinking counts, so raise it or lower reasoning_effort"
+        hint = rf"IF(_said RLIKE '\\A(<|\\z)', {literal(advice)}, '')"
+        failures["_status = 'truncated'"] = f"{literal(cut_off)} || {hint}"
+    failures["_status <> 'ok'"] = "coalesce(_answer, 'the endpoint gave no answer')"
+    found: list[Check] = []
+    readers: list[Reader] = [Stored("_text", is_text=True)]
+    if step.format == "json":
+        readers = [Answered("_json").field(column.name) for column in step.output]
+        found.append(("_json IS NULL", "the answer is not one valid JSON object"))
+    elif step.format == "vector":
+        readers = [Stored("_vector")]
+        failures |= _other_dimensions(step)
+        found.append(("_vector IS NULL", "the answer is not a vector"))
+    columns = {}
+    for column, reader in zip(step.output, readers, strict=True):
+        columns[name(column.name)] = value(column, reader)
+        found += checks(column, reader)
+    return columns | {"_problem": first_problem(found, failures)}
+
+
+def _other_dimensions(step: ModelStep) -> dict[str, str]:
+    declared = step.output[0].dimensions
+    why = message(
+        f"the model gives vectors of %s dimensions, but step {step.name} declares {declared}: "
+        "change dimensions or the model",
+        "array_size(_vector)",
+    )
+    return {f"array_size(_vector) NOT IN (0, {declared})": f"raise_error({why})"}
+
+
+def _without_thinking(answer: str) -> str:
+    # An answer starts with thinking if it opens a block, or if it closes one before it opens any.
+    # A tag inside JSON or code is part of the answer.
+    first_mark = rf"(\A\s*(?:{OPENS})|{CLOSES})|\A\s*[{{`]|{OPENS}"
+    thinking = rf"(?s)\A.*?({CLOSES})"
+    is_plain = f"regexp_extract({answer}, {literal(first_mark)}, 1) = ''"
+    return f"IF({is_plain}, {answer}, regexp_replace({answer}, {literal(thinking)}, ''))"
+
+
+def _trimmed(text: str) -> str:
+    return f"btrim({text}, {literal(WHITE_SPACE)})"
+
+
+def _unfenced(text: str) -> str:
+    return _trimmed(call("regexp_replace", text, literal(FENCE), "'$1'"))

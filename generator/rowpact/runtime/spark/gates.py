@@ -1,0 +1,70 @@
+"""The checks that stop a run. They are the rules of core/gate.py, as aggregates."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..core.gate import CALLS_TO_JUDGE, SHRINK_FROM_ROWS, TRIAL_CALLS, trial_allowance
+from .answers import ModelStep
+from .sql import literal, message
+
+DOWN_AFTER_CALLS = 10  # If this many new calls all fail, the endpoint is to blame.
+
+
+class Gate(NamedTuple):
+    passes: str  # A condition that is never NULL.
+    why_not: str
+
+    def __str__(self) -> str:
+        return f"assert_true({self.passes}, {self.why_not})"
+
+
+NOT_EMPTY = Gate("_rows > 0", literal("the source has no rows, and allow_empty is not set"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    max_calls: int
+    max_reject_rate: float
+    max_shrink: float
+    allow_empty: bool = False
+
+    def budget(self, subject: str, calls: str = "count(*)") -> Gate:
+        why = f"{subject} needs %s new calls, and max_calls is {self.max_calls}"
+        return Gate(
+            f"{calls} <= {self.max_calls}", message(f"{why}: raise it, or set a limit", calls)
+        )
+
+    def rows_behind(self, output: str, rejects: str) -> str:
+        """The source rows of the last output. A run that failed may have left more rejects."""
+        if self.max_reject_rate == 1:
+            return f"{output} + {rejects}"
+        return f"least({output} + {rejects}, ceil({output} / (1 - {self.max_reject_rate})))"
+
+    def source(self, allow_shrink: str) -> list[Gate]:
+        """On `_rows`, the count of the source, and `_before`, from `rows_behind`."""
+        is_enough = f"_rows >= (1 - {self.max_shrink}) * _before OR _before < {SHRINK_FROM_ROWS}"
+        why = "the source has shrunk from %s rows to %s, past max_shrink: use --allow-shrink"
+        shrink = Gate(
+            f"{is_enough} OR _rows = 0 OR {allow_shrink}", message(why, "_before", "_rows")
+        )
+        return [shrink] if self.allow_empty else [shrink, NOT_EMPTY]
+
+    def trial(self, step: ModelStep) -> Gate:
+        """On the verdicts of the trial's bad answers."""
+        passes = f"count(*) <= {trial_allowance(TRIAL_CALLS, self.max_reject_rate)}"
+        why = f"step {step.name} rejected %s of its first {TRIAL_CALLS} answers. One says: %s"
+        example = "concat_ws(': ', _problem, left(nullif(_answer, _problem), 200))"
+        if step.sensitive:
+            example = "_problem"
+        return Gate(passes, message(why, "count(*)", f"max({example})"))
+
+    def rejects(self) -> Gate:
+        """On the `reason` and `detail` of each row or new answer, grouped by `what` they are."""
+        rate = self.max_reject_rate
+        is_judged = f"(what = 'rows' OR count(*) >= {CALLS_TO_JUDGE})"
+        too_many = f"{is_judged} AND count(reason) / count(*) > {literal(rate)}"
+        all_failed = "every(reason <=> 'model_error')"
+        down = f"what <> 'rows' AND count(*) >= {DOWN_AFTER_CALLS} AND {all_failed}"
+        why = f"%s of %s %s were rejected, and max_reject_rate is {rate:g}. One says: %s"
+        counts = ("count(reason)", "count(*)", "what", "max(detail)")
+        return Gate(f"NOT ({too_many} OR {down})", message(why, *counts))

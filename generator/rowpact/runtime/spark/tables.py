@@ -1,0 +1,187 @@
+"""The tables that a job keeps, and the statements that create, mark and tidy them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from ..core.columns import Column
+from .answers import CONTEXT_LIMIT, ModelStep, is_complete
+from .rows import REJECT_FIELDS
+from .sql import call, literal, name, table_name
+
+WORK_INFIX = "__rowpact_"
+# SQL cannot read a table's properties, but information_schema lists its tags.
+OWNER_TAG = "rowpact_job"
+LEDGER_VERSION = 2
+FORMAT_1_COLUMNS = (
+    "version INT, step STRING, request_hash STRING, status STRING, answer STRING, "
+    "asked_at TIMESTAMP"
+)
+FORMAT_2_COLUMNS = (
+    "fingerprint STRING, values_hash STRING, source_rows ARRAY<STRING>, max_tokens INT, "
+    "finish_reason STRING, tokens_in INT, tokens_out INT, confidence DOUBLE"
+)
+UNKNOWN_TO_AI_QUERY = ("finish_reason", "tokens_in", "tokens_out", "confidence")
+# What a call takes from its request, for its entry.
+CALL_COLUMNS = {
+    "_hash": "STRING",
+    "_hashes": "ARRAY<STRING>",
+    "_prompt": "STRING",
+    "_values_hash": "STRING",
+    "_source_rows": "ARRAY<STRING>",
+    "_failed_before": "BOOLEAN",
+    "_step": "STRING",
+}
+# Of a request's entries, the one that counts. A failure never hides an answer.
+NEWEST_ENTRY = "max_by(struct(ledger.*), struct(status <> 'model_error', asked_at))"
+# Format 1 took any error that spoke of the context for a prompt that is too long.
+IS_TRUSTED = f"version > 1 OR status <> 'too_long' OR answer RLIKE {CONTEXT_LIMIT}"
+IS_UNANSWERED = "coalesce(_entry.status, 'model_error') = 'model_error'"
+# Equal for two tables with the same rows. Either part alone would take some values for others.
+CHECKSUM = "sum(1BD * xxhash64(struct(*), to_json(struct(*))))"
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Names are as the spec writes them, unquoted."""
+
+    job: str
+    source: str
+    output: str
+    rejects: str
+    ledger: str
+
+    @property
+    def written(self) -> tuple[str, ...]:
+        return self.output, self.rejects, self.ledger
+
+    @property
+    def owner_mark(self) -> str:
+        """A table is created with this comment, so that it is known even before it has its tag."""
+        return f"Written by rowpact job {self.job}."
+
+    def work(self, purpose: str) -> str:
+        """The quoted name of a table that only the job itself reads."""
+        return table_name(self.output + WORK_INFIX + purpose.lower())
+
+    def ownership_checks(self, tables: Sequence[str]) -> Iterator[str]:
+        why = f"'the table ' || table_name || ' is not ours to write: it lacks the tag {OWNER_TAG}'"
+        tagged = f"tag_name = '{OWNER_TAG}' AND tag_value = {literal(self.job)}"
+        for schema, group in groupby(sorted(tables), key=lambda table: table.rpartition(".")[0]):
+            catalog, schema = schema.split(".")
+            facts = f"{table_name(catalog)}.information_schema"
+            among = call("IN ", *(literal(table.rpartition(".")[2]) for table in group))
+            yield (
+                f"SELECT raise_error({why})\nFROM {facts}.tables "
+                f"WHERE table_schema = {literal(schema)}\nAND table_name {among}\n"
+                f"AND NOT contains(coalesce(comment, ''), {literal(self.owner_mark)}) "
+                f"AND table_name NOT IN (SELECT table_name FROM {facts}.table_tags "
+                f"WHERE schema_name = {literal(schema)} AND {tagged})"
+            )
+
+    def tag(self, table: str) -> str:
+        return f"ALTER TABLE {table_name(table)} SET TAGS ('{OWNER_TAG}' = {literal(self.job)})"
+
+    def create_rejects_and_ledger(self) -> list[str]:
+        """A new ledger starts in format 1, and takes the same upgrade as an old one."""
+        fields = ", ".join(f"{name(field)} STRING" for field in REJECT_FIELDS)
+        create, comment = "CREATE TABLE IF NOT EXISTS", f"COMMENT {literal(self.owner_mark)}"
+        return [
+            f"{create} {table_name(self.rejects)} ({fields}) {comment}",
+            f"{create} {table_name(self.ledger)} ({FORMAT_1_COLUMNS}) USING DELTA {comment}",
+            self.tag(self.rejects),
+            self.tag(self.ledger),
+        ]
+
+    def upgrade_ledger(self) -> list[str]:
+        """The columns come last, so a run that is killed in between starts over."""
+        alter = f"ALTER TABLE {table_name(self.ledger)}"
+        return [f"{alter} CLUSTER BY (request_hash)", f"{alter} ADD COLUMNS ({FORMAT_2_COLUMNS})"]
+
+    def replace_output(self) -> str:
+        """The start of a statement. It drops the table's properties, so it is for new columns."""
+        comment = literal(self.owner_mark)
+        return f"CREATE OR REPLACE TABLE {table_name(self.output)} COMMENT {comment} AS"
+
+    def describe_output(self, description: str, columns: Sequence[Column]) -> Iterator[str]:
+        output = table_name(self.output)
+        yield self.tag(self.output)
+        if description:
+            yield f"COMMENT ON TABLE {output} IS {literal(description)}"
+        for column in columns:
+            if column.description:
+                comment = literal(column.description)
+                yield f"ALTER TABLE {output} ALTER COLUMN {name(column.name)} COMMENT {comment}"
+
+    def note_reuse(self, steps: Sequence[ModelStep]) -> str:
+        """It reads the view `answers`, and touches only the entries that lack something."""
+        unlisted = "size(array_except(_source_rows, _entry.source_rows)) > 0"
+        reused = f"FROM answers WHERE _entry.version = 1 OR {unlisted}"
+        salts = [salt for step in steps for salt in set(step.salts)]
+        if len(set(salts)) == len(salts):
+            reused = f"SELECT * {reused}"
+        else:  # Two steps may share an entry, and MERGE takes it only once.
+            alike = (
+                "_entry",
+                "_step",
+                "_hash",
+                "_hashes",
+                "_fingerprint",
+                "_values_hash",
+                "_max_tokens",
+            )
+            firsts = ", ".join(f"first({column}) AS {column}" for column in alike)
+            rows = "flatten(collect_list(_source_rows)) AS _source_rows"
+            reused = f"SELECT {firsts}, {rows} {reused} GROUP BY answers._entry.request_hash"
+        return (
+            f"MERGE INTO {table_name(self.ledger)} USING ({reused}) AS reused "
+            "ON request_hash = _entry.request_hash WHEN MATCHED THEN UPDATE "
+            f"SET version = {LEDGER_VERSION}, request_hash = {entry_hash(steps)}, "
+            "fingerprint = _fingerprint, values_hash = _values_hash, "
+            "max_tokens = coalesce(max_tokens, nullif(_max_tokens, 0)), "
+            "source_rows = array_union(coalesce(source_rows, _source_rows), _source_rows)"
+        )
+
+    def prune(self, condition: str = "TRUE") -> str:
+        ledger = table_name(self.ledger)
+        return (
+            f"MERGE INTO {ledger} USING (SELECT request_hash AS _unused FROM {ledger} "
+            f"WHERE {condition} EXCEPT SELECT explode(_hashes) FROM {self.work('requests')}) "
+            "AS unused ON request_hash = _unused WHEN MATCHED THEN DELETE"
+        )
+
+
+def create_calls(table: str) -> str:
+    columns = ", ".join(f"{column} {kind}" for column, kind in CALL_COLUMNS.items())
+    return f"CREATE OR REPLACE TABLE {table} ({columns}, _chunk INT) PARTITIONED BY (_step, _chunk)"
+
+
+def chunk_number(chunks: int) -> str:
+    """The trial is chunk 0. A hash spreads the other calls evenly, with no sort."""
+    return f"coalesce(_trial, 1 + crc32(_hash) % {chunks})"
+
+
+def entry(step: ModelStep) -> list[str]:
+    """A ledger entry's columns in their order, from a call and its outcome."""
+    return [
+        str(LEDGER_VERSION),
+        "_step",
+        entry_hash([step]),
+        "status",
+        "answer",
+        "now()",
+        literal(step.fingerprint),
+        "_values_hash",
+        "_source_rows",
+        f"{step.max_tokens or 'NULL'} AS max_tokens",
+        *(f"NULL AS {column}" for column in UNKNOWN_TO_AI_QUERY),
+    ]
+
+
+def entry_hash(steps: Sequence[ModelStep]) -> str:
+    """Only a complete answer is filed under the hash that leaves out max_tokens."""
+    complete = "status = 'ok'"
+    if json_steps := [literal(step.name) for step in steps if step.format == "json"]:
+        is_other = call("_step NOT IN ", *json_steps)
+        complete += f" AND ({is_other} OR {is_complete('answer')})"
+    return f"IF({complete}, _hash, _hashes[1])"

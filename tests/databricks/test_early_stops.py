@@ -1,0 +1,124 @@
+"""A run finds out early that it cannot succeed, and never replaces much with little."""
+
+import pytest
+
+from rowpact.runtime.core.engine import Answer, RunStopped
+from rowpact.runtime.core.gate import TRIAL_CALLS, trial_allowance
+from tests.support.project import numbered
+
+REFUSED = Answer("400: the content filter refused it", "model_error")
+
+
+def number(request):
+    return int(request.rpartition(" ")[2])
+
+
+def test_a_bad_trial_stops_the_run_and_shows_an_answer(job):
+    job.answer = lambda request: Answer("The plan is", "truncated")
+    job.load(numbered(6000))
+    tried = set()
+    for _ in range(2):
+        with pytest.raises(
+            RunStopped, match=r"rejected 256 of its first 256.*max_tokens.*The plan"
+        ):
+            job.run()
+        tried |= set(job.asked)
+        assert len(job.asked) == TRIAL_CALLS
+    assert (len(tried), len(job.ledger), "x" in job.tables) == (512, 512, False)
+
+
+def test_a_model_that_thinks_until_it_is_cut_off_is_told_what_helps(sql_job):
+    job = sql_job
+    job.spec["input"]["text"] = {"type": "string", "sensitive": True}
+    job.answer = lambda request: Answer(f"<think>{request}", "ok")
+    job.load(numbered(300))
+    with pytest.raises(RunStopped, match=r"max_tokens.*reasoning_effort$"):
+        job.run()
+
+
+def test_a_trial_passes_up_to_its_allowance_and_is_not_applied_to_the_last_calls(job):
+    allowed, log = trial_allowance(TRIAL_CALLS, 0.1), job.root / "count"
+    log.write_text("")
+
+    def first_ones_fail(request):
+        with log.open("a") as count:
+            return REFUSED if count.write(".") and count.tell() <= allowed else "x"
+
+    job.answer = first_ones_fail
+    job.load(numbered(600))
+    assert (len(job.run()), len(job.rejects)) == (600, allowed)
+    job.answer = lambda request: REFUSED
+    job.load(numbered(600 + TRIAL_CALLS - allowed))
+    with pytest.raises(RunStopped, match="were rejected, and max_reject_rate"):
+        job.run()
+    assert len(job.rejects) == TRIAL_CALLS
+
+
+def test_rows_that_are_always_refused_do_not_fail_a_rerun(job):
+    job.answer = lambda request: REFUSED if number(request) % 20 == 0 else "x"
+    job.load(numbered(6000))
+    assert len(job.run()) == 6000
+    job.load(numbered(6010))
+    assert (len(job.run()), len(job.rejects)) == (310, 301)
+
+
+def test_new_requests_are_tried_before_those_that_failed(job):
+    job.answer = lambda request: REFUSED
+    job.load(numbered(200))
+    with pytest.raises(RunStopped, match="200 of 200"):
+        job.run()
+    job.load(numbered(400))
+    with pytest.raises(RunStopped, match="rejected 200 of its first 256"):
+        job.run()
+    assert set(range(200, 400)) < set(map(number, job.asked))
+
+
+def test_a_bad_answer_that_is_bad_again_does_not_fail_a_retry(job):
+    job.step["output"] = {"reply": {"type": "string", "enum": ["good"]}}
+    job.answer = lambda request: "good" if number(request) % 20 else "bad"
+    job.load(numbered(2000))
+    job.run()
+    assert len(job.run(retry_rejects=True)) == 100
+
+
+def test_a_source_that_shrinks_stops_the_run_before_any_call(job):
+    job.load([*numbered(190), *({"id": n, "text": None} for n in range(190, 200))])
+    job.run()
+    job.load([{"id": n, "text": f"new {n}"} for n in range(99)])
+    with pytest.raises(RunStopped, match=r"from 200 rows to 99.*--allow-shrink"):
+        job.run(prune=True)
+    assert (job.asked, len(job.output), len(job.ledger)) == ([], 190, 190)
+    assert len(job.run(allow_shrink=True)) == 99
+    job.load(numbered(1))  # An output of fewer than 100 rows may shrink freely.
+    assert (job.run(), len(job.output)) == ([], 1)
+
+
+def test_what_is_not_a_shrink(sql_job):
+    job = sql_job
+    job.load(numbered(200))
+    job.run()
+    job.load([*numbered(100), *({"id": n, "text": None} for n in range(100, 900))])
+    with pytest.raises(RunStopped, match="800 of 900 rows"):
+        job.run()
+    job.load(numbered(150))  # The rejects of a failed run are not behind the output.
+    job.run()
+    job.spec["quality"] = {"allow_empty": True}
+    job.load([])
+    job.run()
+    assert job.output == []
+
+
+@pytest.mark.parametrize("cause", ["limit", "shares the ledger"])
+def test_prune_is_refused_where_it_would_delete_needed_answers(job, cause):
+    job.load(numbered(20))
+    job.run()
+    if cause == "limit":
+        job.target["limit"] = 10
+    else:
+        sink, ledger = {"type": "table", "name": f"{job.schema}.y"}, f"{job.schema}.x_ledger"
+        job.spec["targets"]["other"] = {"extends": "test", "sink": sink, "ledger": ledger}
+    with pytest.raises(RunStopped, match=cause):
+        job.run(prune=True)
+    assert len(job.ledger) == 20
+    result = job.cli("run", "--target", "test", "--prune")
+    assert (result.exit_code, cause in result.stderr) == (2, True)
