@@ -14,6 +14,7 @@ TYPE_WORDS = {"string": "text", "array": "list", "object": "map"}
 TITLES = {
     "Spec": "Top level",
     "ColumnSpec": "Column",
+    "VariableSpec": "Run variable",
     "StepSpec": "Step",
     "ParametersSpec": "Parameters",
     "WindowedFileSink": "File sink",

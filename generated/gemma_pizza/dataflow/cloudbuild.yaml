@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:8c285ce516a8"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:0c31cefd687d"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:8c285ce516a8"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:0c31cefd687d"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

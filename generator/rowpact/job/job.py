@@ -1,17 +1,19 @@
 """One target of one spec, with its prompts, schemas and names worked out."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic
 
 from typing_extensions import TypeVar
 
-from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.columns import Column, Values
 from rowpact.runtime.core.steps import Step
+from rowpact.runtime.core.variables import Variable
 from rowpact.spec.base import TargetBase
 from rowpact.spec.model import Spec
 from rowpact.spec.problems import KeyPath
+from rowpact.spec.variables import run_variables
 
 T = TypeVar("T", bound=TargetBase, covariant=True, default=TargetBase)
 
@@ -27,6 +29,11 @@ class Job(Generic[T]):
     steps: tuple[Step, ...]
     output: tuple[Column, ...]  # The sink's columns: input that is not sensitive, then the steps'.
     standalone: bool = False  # The runtime is in the target's own folder, and not the project's.
+    vars: Values = field(default_factory=dict)  # For commands that read the source themselves.
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return run_variables(self.target)
 
     @property
     def name(self) -> str:

@@ -44,9 +44,11 @@ class Capabilities:
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """How the user asked for a run. Every platform takes `verbose`."""
+    """How the user asked for a run. Every platform takes `verbose` and `vars`."""
 
     verbose: bool = False
+    vars: Values = field(default_factory=dict)  # A checked value for each of the job's variables.
+    wait: bool = False  # Return only when a batch job has ended, and raise if it failed.
     retry_rejects: bool = False
     prune: bool = False
     allow_shrink: bool = False

@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
     Field,
+    Tag,
     WithJsonSchema,
     model_validator,
 )
 from pydantic_core import PydanticCustomError
 
+from rowpact.runtime.core.variables import Variable, VariableType
 from rowpact.spec.problems import closest, suggest
 
 
@@ -57,6 +61,8 @@ class UnknownKey:
         self.known = known
         split_at_a_comma = value is None and not closest(key, known)
         fix = "inside { }, quote text that has a comma" if split_at_a_comma else suggest(key, known)
+        if key == "inherit":
+            fix = "`inherit: true` is for a block of a target, or of another block that has it"
         self.message = f"unknown key `{key[:80]}`; {fix}"
 
 
@@ -73,6 +79,48 @@ Texts = Annotated[
     tuple[Annotated[str, Field(min_length=1)], ...],
     BeforeValidator(one_or_many),
     WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
+]
+
+
+def _timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise invalid(f"`{name[:80]}` is not a time zone, such as Europe/Paris") from None
+    return name
+
+
+class VariableSpec(SpecModel):
+    type: VariableType = Field(description="What `--var NAME=VALUE` must give.")
+    default: str | None = Field(
+        None, description="The value if a run gives none. A date may be `today` or `yesterday`."
+    )
+    timezone: Annotated[str, AfterValidator(_timezone)] = Field(
+        "UTC", description="For a date: where `today` and `yesterday` are reckoned."
+    )
+    description: str = Field("", description="What the variable chooses.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if "timezone" in self.model_fields_set and self.type != "date":
+            raise invalid("only a date has a `timezone`", "timezone", at_key=True)
+        return self
+
+    def variable(self, name: str, in_path: bool = False) -> Variable:
+        return Variable(name, self.type, self.default, self.timezone, in_path)
+
+
+def _kind_of_var(value: Any) -> str:
+    return "a run variable" if isinstance(value, dict | VariableSpec) else "a constant"
+
+
+Constant = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+Vars = dict[
+    Name,
+    Annotated[
+        Annotated[Constant, Tag("a constant")] | Annotated[VariableSpec, Tag("a run variable")],
+        Discriminator(_kind_of_var),
+    ],
 ]
 
 
@@ -99,6 +147,7 @@ class TargetBase(SpecModel):
     extends: str | None = Field(
         None, description="Another target to start from. Each key given here replaces its key."
     )
+    vars: Vars = Field({}, description="Replaces the spec's `vars`, name by name.")
     limit: Count | None = Field(
         None, description="Take only this many rows, the same on every run, before any step."
     )

@@ -1,6 +1,6 @@
 """Load one spec file, collecting every error that can be found."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +10,12 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from rowpact.spec.document import Document, Map, read_document
+from rowpact.spec.extends import apply_extends
 from rowpact.spec.messages import to_problem
 from rowpact.spec.model import Spec
-from rowpact.spec.problems import Diagnostic, KeyPath, Problem, SpecError, closest, suggest
+from rowpact.spec.problems import Diagnostic, KeyPath, Problem, SpecError, closest
 from rowpact.spec.rules import check_spec
+from rowpact.spec.variables import apply_vars, check_defaults
 
 
 @dataclass(frozen=True)
@@ -40,38 +42,19 @@ def load_spec(path: Path, model: type[Spec]) -> SpecFile:
     if not isinstance(document.data, Map):
         message = "a spec is a mapping with `name`, `input`, `steps` and `targets`"
         raise SpecError([Diagnostic(document.file, 1, 1, message)])
-    problems = list(_apply_extends(document.data.get("targets")))
+    problems = [*apply_extends(document.data.get("targets")), *apply_vars(document.data)]
     spec = _validate(model, document.data, root, problems)
-    broken_rules = list(check_spec(spec)) if spec else []
+    broken_rules = [*check_spec(spec), *check_defaults(spec)] if spec else []
     diagnostics = [*document.errors, *map(document.diagnose, problems + broken_rules)]
     if not spec or not all(problem.warning for problem in broken_rules):
         raise SpecError(diagnostics)
     return SpecFile(path, root, spec, document, tuple(diagnostics))
 
 
-def _apply_extends(targets: Any) -> Iterator[Problem]:
-    if not isinstance(targets, Map):
-        return
-    if not targets:
-        yield Problem(("targets",), "`targets` is empty")
-    declared = {name: target for name, target in targets.items() if isinstance(target, Map)}
-    for name in declared:
-        chain = [name]
-        while isinstance(parent := declared[chain[-1]].get("extends"), str):
-            if parent not in declared or parent in chain:
-                others = (other for other in declared if other != chain[-1])
-                fix = "it leads back here" if parent in chain else suggest(parent, others)
-                yield Problem(("targets", chain[-1], "extends"), f"cannot extend `{parent}`; {fix}")
-                break
-            chain.append(parent)
-        targets[name] = Map()
-        for ancestor in reversed(chain):
-            targets[name].adopt(declared[ancestor])
-
-
 def _validate(model: type[Spec], data: Map, root: Path, problems: list[Problem]) -> Spec | None:
     """Validate, then try again without the wrong parts, so that the rules can run on the rest."""
-    cannot_extend = {problem.path[:2] for problem in problems if problem.path[2:]}
+    # The other errors of a target that could not be put together would only mislead.
+    spoiled = {p.path[:2] for p in problems if p.path[2:] and not p.warning}
     for _ in range(3):
         try:
             return model.model_validate(data, context={"root": root})
@@ -85,7 +68,7 @@ def _validate(model: type[Spec], data: Map, root: Path, problems: list[Problem])
             # Pydantic also calls a list too short when its only item is wrong.
             if problem.path in meant or (error["type"] == "too_short" and problem.path in parents):
                 continue
-            if problem.path[:2] not in cannot_extend:
+            if problem.path[:2] not in spoiled:
                 problems.append(problem)
             if error["type"] != "extra_forbidden":
                 _set_aside(data, problem)
@@ -108,7 +91,7 @@ def _set_aside(data: Map, problem: Problem) -> None:
             _parent(data, problem.path[:2]).pop(problem.path[1], None)
         case ("steps", int(), "parameters" | "examples" | "system", *_):
             _parent(data, problem.path[:3]).pop(problem.path[2], None)
-        case ("quality" | "description" as key, *_):
+        case ("quality" | "description" | "vars" as key, *_):
             data.pop(key, None)
         case ("name",):
             data["name"] = "unnamed"

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, create_model
 
-from rowpact.spec.base import SpecModel, TargetBase, matching
+from rowpact.spec.base import SpecModel, TargetBase, Vars, matching
 from rowpact.spec.columns import Columns
 from rowpact.spec.steps import StepSpec
 
@@ -45,6 +45,9 @@ class Quality(SpecModel):
 class Spec(SpecModel):
     name: SpecName = Field(description="Names the generated folder, package and jobs.")
     description: str = Field("", description="What the job is for.")
+    vars: Vars = Field(
+        {}, description="Constants for the targets' text, and variables that each run is given."
+    )
     input: Columns = Field(description="The columns to read. They pass through to the output.")
     steps: tuple[StepSpec, ...] = Field(
         min_length=1, max_length=100, description="The questions to ask of each row, in order."

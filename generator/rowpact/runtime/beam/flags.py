@@ -22,6 +22,7 @@ class Flags:
     prune: bool = False
     allow_shrink: bool = False
     events_file: str | None = None
+    vars: dict[str, Any] = field(default_factory=dict)  # The run variables' checked values.
     run_id: str = field(default_factory=_run_id)
 
     def report(self, message: str = "", **event: Any) -> None:
