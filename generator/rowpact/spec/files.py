@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from rowpact.runtime.core.spellings import EPOCH_UNITS
 from rowpact.spec.base import Line, SpecModel, Texts, invalid
+from rowpact.spec.modes import SinkWithMode
 
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t"}
 
@@ -134,7 +135,7 @@ class InlineSource(SpecModel):
     rows: tuple[dict[str, Any], ...] = Field(min_length=1, description="The rows.")
 
 
-class FileSink(SpecModel):
+class FileSink(SinkWithMode):
     type: Literal["jsonl", "parquet", "csv"] = Field(description="The format of the part files.")
     path: Folder = Field(description="The folder to write, local or gs://.")
     escape_formulas: bool = Field(

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from rowpact.spec.base import Count, Line, SpecModel, TargetBase, invalid, matching, one_or_many
+from rowpact.spec.modes import Properties, SinkWithMode
 
 SQL_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|\s+|--|/\*|.""", re.DOTALL)
 # :day or ?, but not the colons of `raw:owner`, `raw : owner` or `id::STRING`.
@@ -83,7 +84,7 @@ class TableSource(SpecModel):
     )
 
 
-class TableSink(SpecModel):
+class TableSink(SinkWithMode):
     type: Literal["table", "streaming_table", "materialized_view"] = Field(
         description="What to write. Only a table has a ledger."
     )
@@ -91,6 +92,13 @@ class TableSink(SpecModel):
     channel: Literal["current", "preview"] | None = Field(
         None, description="The `pipelines.channel` of a streaming table or materialized view."
     )
+    properties: Properties = Field({})
+
+    @model_validator(mode="after")
+    def _only_replaces(self) -> Self:
+        if self.mode == "merge" or self.properties:
+            raise invalid("`merge` and `properties` need a beam target with a delta sink")
+        return self
 
     @model_validator(mode="after")
     def _only_a_pipeline_has_a_channel(self) -> Self:

@@ -18,6 +18,8 @@ from rowpact.spec.values import check_row, unknown_column
 
 
 def check(job: Job[BeamTarget]) -> Iterator[Problem]:
+    if getattr(job.target.sink, "mode", "replace") != "replace":
+        yield Problem(job.key_path("sink", "mode"), "a beam target has only `replace`")
     yield from _check_source(job)
     yield from _check_places(job)
     yield from _check_models(job)

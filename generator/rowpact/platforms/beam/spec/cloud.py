@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from rowpact.spec.base import SpecModel, matching
 from rowpact.spec.files import FileSink, RecordSource
+from rowpact.spec.modes import SinkWithMode
 
 PROJECT = r"(?:[a-z][a-z0-9.-]*:)?[a-z0-9][a-z0-9-]{0,29}"
 # Beam takes no project number here, and no ID shorter than a real one.
@@ -61,7 +62,7 @@ class PubSubSource(RecordSource):
     )
 
 
-class BigQuerySink(SpecModel):
+class BigQuerySink(SinkWithMode):
     type: Literal["bigquery"] = Field(description="A table with the contract's schema.")
     table: TableName = Field(description="project.dataset.table")
 
