@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:0c31cefd687d"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:24a0018d2b59"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:0c31cefd687d"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:24a0018d2b59"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:4f7bd9713137"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:35f56cd9ffc4"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:4f7bd9713137"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:35f56cd9ffc4"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

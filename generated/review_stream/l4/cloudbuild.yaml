@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:e415f56e1847"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:216d019fb45a"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:e415f56e1847"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:216d019fb45a"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

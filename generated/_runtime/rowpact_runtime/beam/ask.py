@@ -8,21 +8,26 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import TaggedOutput
+from apache_beam.pvalue import AsIter, TaggedOutput
+from apache_beam.transforms.window import GlobalWindows
 
+from ..core.columns import Values
 from ..core.engine import Model
-from ..core.executor import Executor, Known, Reply, Settled, Waiting
+from ..core.executor import Executor, Known, Settled, Waiting
+from ..core.identity import digest
 from ..core.ledger import Entry
 from ..core.rows import answered
-from ..core.steps import Step
+from ..core.steps import Reject, Step
 from .batch import Ledger, Run
 from .shards import CallModel
-from .shuffle import BUCKETS, Bucket, IntoBuckets, pack, unpack
+from .shuffle import BUCKETS, Bucket, IntoBuckets, pack
 from .tally import TALLY, Counting
 
-# What a list in a shuffle holds, and the names of the outputs that carry them.
-WAITING, RECORDED, KEPT, REPLIES = "waiting", "recorded", "kept", "replies"
-DONE, CALLS, ENTRIES = "done", "calls", "entries"
+# What a list in a shuffle holds. A passing row needs no answer.
+WAITING, PASSING, RECORDED, KEPT = "waiting", "passing", "recorded", "kept"
+VERDICTS, REPLIES = "verdicts", "replies"
+# The names of outputs.
+ROWS, KEYS, CALLS, ENTRIES = "rows", "keys", "calls", "entries"
 FILE_BYTES = 32 * 2**20
 
 
@@ -38,12 +43,10 @@ class Ask(beam.PTransform):
         # A bucket's answers are held in memory, and a vector is large.
         buckets = BUCKETS * 16 if self.step.format == "vector" else BUCKETS
 
-        route = beam.FlatMap(_route, executor).with_output_types(Any)
-        routed = rows | "Route" >> route.with_outputs(DONE, main=WAITING)
-        waiting = routed[WAITING] | "Bucket rows" >> beam.ParDo(IntoBuckets(WAITING, buckets))
-        keys = routed[WAITING] | "Keys" >> beam.ParDo(_Keys(ledger.most_keys))
-        found = rows.pipeline | "Read ledger" >> _read(ledger, executor, keys, buckets)
-        looked_up = (waiting, found) | "Look up" >> _join(_LookUp(executor, run.flags.prune))
+        route = beam.ParDo(_Route(executor, buckets, ledger.most_keys))
+        routed = rows | "Route" >> route.with_outputs(KEYS, main=ROWS)
+        found = routed[KEYS] | "Read ledger" >> _read(ledger, executor, buckets)
+        looked_up = (routed[ROWS], found) | "Look up" >> _join(_LookUp(executor, run.flags.prune))
 
         call = CallModel(executor, self.model, run, looked_up[TALLY])
         replies = (
@@ -51,79 +54,63 @@ class Ask(beam.PTransform):
             | "Call the model" >> call
             | "Bucket replies" >> beam.ParDo(IntoBuckets(REPLIES, buckets))
         )
-        settle = _Settle(executor, run.flags.prune)
-        settled = (looked_up[WAITING], replies) | "Settle" >> _join(settle)
+        settled = (looked_up[ROWS], replies) | "Settle" >> _join(_Settle(executor, run.flags.prune))
 
         run.tallies.extend([looked_up[TALLY], settled[TALLY]])
         for label, parts in {"reused": looked_up, "new": settled}.items():
             record = _record(ledger, executor.namespaces.current, run.flags.run_id)
             run.receipts.append(parts[ENTRIES] | f"Note the rows of {label} answers" >> record)
-        return (
-            (routed[DONE], looked_up[DONE], settled[DONE])
-            | "Gather" >> beam.Flatten()
-            | "Unpack" >> beam.FlatMap(unpack).with_output_types(Any)
-        )
+        return settled[ROWS]
 
 
-def _route(row: Any, executor: Executor) -> Iterator[Any]:
-    routed = executor.route(row)
-    if isinstance(routed, Waiting):
-        yield routed.key, routed
-    else:
-        yield TaggedOutput(DONE, pack([routed]))
+class _Route(IntoBuckets):
+    """Buckets the rows by their requests, and lists the keys up to one more than `most_keys`."""
 
-
-class _Keys(beam.DoFn):
-    """A bundle's distinct keys, as one list. It stops at one more than the ledger can take."""
-
-    def __init__(self, most: int) -> None:
-        self.most = most
+    def __init__(self, executor: Executor, buckets: int, most_keys: int) -> None:
+        super().__init__(WAITING, buckets)
+        self.executor, self.most_keys = executor, most_keys
 
     def start_bundle(self) -> None:
+        super().start_bundle()
         self.keys: set[str] = set()
 
-    def process(self, keyed: Any) -> None:
-        if len(self.keys) <= self.most:
-            key, _ = keyed
-            self.keys.add(key)
+    def process(self, row: Any) -> Any:
+        routed = self.executor.route(row)
+        if not isinstance(routed, Waiting):
+            return self.add(PASSING, digest(ascii(routed.place)), routed)
+        if len(self.keys) <= self.most_keys:
+            self.keys.add(routed.key)
+        return self.add(WAITING, routed.key, routed)
 
     def finish_bundle(self) -> Iterator[Any]:
-        yield beam.window.GlobalWindows.windowed_value(list(self.keys))
+        yield from super().finish_bundle()
+        yield TaggedOutput(KEYS, GlobalWindows.windowed_value(list(self.keys)))
 
 
-def _union(key_lists: Iterable[Any], most: int) -> Any:
+@beam.ptransform_fn  # type: ignore[untyped-decorator]
+def _read(key_lists: Any, ledger: Ledger, executor: Executor, buckets: int) -> Any:
+    """The entries of the run's requests. Where those are very many, it reads all of the step's."""
+    wanted = (
+        key_lists.pipeline
+        | beam.Impulse()
+        | "Keys" >> beam.Map(_wanted, AsIter(key_lists), ledger.most_keys)
+    )
+    return ledger.read(wanted, executor.namespaces) | beam.ParDo(_BucketEntries(RECORDED, buckets))
+
+
+def _wanted(_: Any, key_lists: Iterable[Any], most: int) -> Any:
     keys: set[str] = set()
     for each in key_lists:
         keys.update(each)
         if len(keys) > most:
-            break
-    return list(keys)
+            return None
+    return frozenset(keys)
 
 
-@beam.ptransform_fn  # type: ignore[untyped-decorator]
-def _read(pipeline: Any, ledger: Ledger, executor: Executor, keys: Any, buckets: int) -> Any:
-    """The entries of the run's requests. Where those are very many, it reads all of the step's."""
-    wanted = (
-        keys
-        | beam.CombineGlobally(_union, ledger.most_keys)
-        | "Few enough" >> beam.Map(_few_enough, ledger.most_keys)
-    )
-    found = ledger.read(wanted, executor.namespaces) | beam.Map(_by_origin).with_outputs(
-        KEPT, main=RECORDED
-    )
-    return [
-        found[kind] | f"Bucket {kind}" >> beam.ParDo(IntoBuckets(kind, buckets))
-        for kind in (RECORDED, KEPT)
-    ] | beam.Flatten()
-
-
-def _few_enough(keys: Any, most: int) -> Any:
-    return frozenset(keys) if len(keys) <= most else None
-
-
-def _by_origin(found: Any) -> Any:
-    entry, is_from_eval = found
-    return TaggedOutput(KEPT, (entry.key, entry)) if is_from_eval else (entry.key, entry)
+class _BucketEntries(IntoBuckets):
+    def process(self, found: Any) -> Any:
+        entry, is_from_eval = found
+        return self.add(KEPT if is_from_eval else RECORDED, entry.key, entry)
 
 
 @beam.ptransform_fn  # type: ignore[untyped-decorator]
@@ -132,7 +119,7 @@ def _join(parts: Any, meet: beam.DoFn) -> Any:
         parts
         | beam.Flatten()
         | beam.GroupByKey()
-        | beam.ParDo(meet).with_outputs(WAITING, CALLS, ENTRIES, TALLY, main=DONE)
+        | beam.ParDo(meet).with_outputs(CALLS, ENTRIES, TALLY, main=ROWS)
     )
 
 
@@ -159,18 +146,15 @@ class _Meeting(Counting):
         super().start_bundle()
         self.executor.counts = self.counts
 
-    def serve(self, bucket: int, waiting: Bucket[Waiting], settled: dict[str, Settled]) -> Any:
-        for part in waiting.lists():
-            if done := [answered(row, settled[key].verdict) for key, row in part if key in settled]:
-                yield pack(done)
-            if unsettled := [each for each in part if each.key not in settled]:
-                yield TaggedOutput(WAITING, (bucket, (WAITING, pack(unsettled))))
+    def notes(self, waiting: Iterable[Waiting], settled: dict[str, Settled]) -> Iterator[Any]:
         if settled:
             for entry in self.executor.new_entries(waiting, settled, every_row=self.prunes):
                 yield TaggedOutput(ENTRIES, entry)
 
 
 class _LookUp(_Meeting):
+    """Passes the rows on still packed, beside the verdicts that the ledger could give."""
+
     def process(self, grouped: Any) -> Iterator[Any]:
         bucket, group = grouped
         waiting: Bucket[Waiting] = Bucket(group, WAITING)
@@ -178,13 +162,20 @@ class _LookUp(_Meeting):
         settled, calls = self.executor.look_up(waiting, known)
         if calls:
             yield TaggedOutput(CALLS, pack(list(calls.values())))
-        yield from self.serve(bucket, waiting, settled)
+        if settled:
+            yield bucket, (VERDICTS, pack([(key, each.verdict) for key, each in settled.items()]))
+        yield from ((bucket, (kind, part)) for kind, part in group if kind in (WAITING, PASSING))
+        yield from self.notes(waiting, settled)
 
 
 class _Settle(_Meeting):
     def process(self, grouped: Any) -> Iterator[Any]:
-        bucket, group = grouped
-        replies: Bucket[Reply] = Bucket(group, REPLIES)
-        for output in self.serve(bucket, Bucket(group, WAITING), self.executor.settle(replies)):
-            assert getattr(output, "tag", None) != WAITING, "a call got no reply"
-            yield output
+        _, group = grouped
+        waiting: Bucket[Waiting] = Bucket(group, WAITING)
+        settled = self.executor.settle(Bucket(group, REPLIES))
+        verdicts: dict[str, Values | Reject] = dict(Bucket(group, VERDICTS))
+        verdicts |= {key: each.verdict for key, each in settled.items()}
+        yield from Bucket(group, PASSING)
+        for key, row in waiting:
+            yield answered(row, verdicts[key])
+        yield from self.notes(waiting, settled)

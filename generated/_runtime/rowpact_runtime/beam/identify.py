@@ -19,17 +19,21 @@ class Identify(beam.PTransform):
     def expand(self, rows: Any) -> Any:
         return (
             rows
-            | beam.Map(_keyed, self.columns).with_output_types(Any)
-            | beam.ParDo(IntoBuckets("rows"))
+            | beam.ParDo(_ByIdentity(self.columns))
             | beam.GroupByKey()
             | beam.FlatMap(_identified, self.columns).with_output_types(Any)
         )
 
 
-def _keyed(row: Any, columns: Sequence[Column]) -> Any:
-    # A row that lacks its key is rejected already, and needs no company.
-    identity = row_identity(row, columns) or digest(ascii(row.place))
-    return identity, Row(row.values, row.place, row.reject, identity)
+class _ByIdentity(IntoBuckets):
+    def __init__(self, columns: Sequence[Column]) -> None:
+        super().__init__("rows")
+        self.columns = columns
+
+    def process(self, row: Any) -> Any:
+        # A row that lacks its key is rejected already, and needs no company.
+        identity = row_identity(row, self.columns) or digest(ascii(row.place))
+        return self.add(self.kind, identity, Row(row.values, row.place, row.reject, identity))
 
 
 def _identified(bucket: Any, columns: Sequence[Column]) -> Iterator[Any]:

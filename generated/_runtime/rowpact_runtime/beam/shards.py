@@ -12,7 +12,7 @@ from apache_beam.pvalue import AsIter, AsSingleton
 
 from ..core.engine import Model
 from ..core.executor import Call, Executor, trial_calls
-from ..core.gate import cause_of_calls, check_budget
+from ..core.gate import TRIAL_CALLS, cause_of_calls, check_budget
 from ..core.ledger import LastRun
 from .batch import Batch, Run
 from .flags import Flags
@@ -79,12 +79,12 @@ class _SurveyFn(beam.CombineFn):
     def create_accumulator(self) -> Survey:
         return Survey(0, 0, [])
 
-    def add_input(self, survey: Survey, packed: bytes) -> Survey:
+    def add_input(self, survey: Survey, packed: Any) -> Survey:
         calls = unpack(packed)
         survey.trial.extend(calls)
         characters = survey.characters + sum(len(call.prompt) for call in calls)
         added = Survey(survey.calls + len(calls), characters, survey.trial)
-        return self.compact(added) if len(added.trial) > CALLS_A_SHARD else added
+        return self.compact(added) if len(added.trial) > 2 * TRIAL_CALLS else added
 
     def merge_accumulators(self, surveys: Iterable[Survey]) -> Survey:
         whole = self.create_accumulator()
@@ -121,7 +121,7 @@ def _start(
 
 
 def _after_trial(
-    survey: Any, tried: Iterable[bytes], executor: Executor, max_reject_rate: float, workers: int
+    survey: Any, tried: Iterable[Any], executor: Executor, max_reject_rate: float, workers: int
 ) -> Any:
     left = survey.calls - len(survey.trial)
     if left:
@@ -134,7 +134,7 @@ def _after_trial(
     return Deal(math.ceil(shards), frozenset(call.key for call in survey.trial))
 
 
-def _deal(packed: bytes, deal: Any) -> Iterator[tuple[int, bytes]]:
+def _deal(packed: Any, deal: Any) -> Iterator[tuple[int, Any]]:
     """A call's shard is the same when a runner repeats this."""
     shards: dict[int, list[Call]] = defaultdict(list)
     for call in unpack(packed):

@@ -13,9 +13,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions
+from apache_beam.options.pipeline_options import (
+    DirectOptions,
+    GoogleCloudOptions,
+    PipelineOptions,
+    StandardOptions,
+)
 
 from .flags import AT_END, Flags
+from .shuffle import spilling
 
 # Beam's default runner would first try to download Prism.
 LOCAL_RUNNER = "--runner=FnApiRunner"
@@ -31,8 +37,15 @@ Build = Callable[[beam.Pipeline, Flags], None]
 def run_to_end(build: Build, options: PipelineOptions, flags: Flags) -> None:
     pipeline = beam.Pipeline(options=options)
     with AT_END:
+        if _is_one_process(options):
+            AT_END.enter_context(spilling())
         build(pipeline, flags)
         pipeline.run().wait_until_finish()
+
+
+def _is_one_process(options: PipelineOptions) -> bool:
+    is_local = options.view_as(StandardOptions).runner == LOCAL_RUNNER.partition("=")[2]
+    return is_local and options.view_as(DirectOptions).direct_running_mode != "multi_processing"
 
 
 def launch(
@@ -51,7 +64,8 @@ def launch(
     flags = Flags(own.retry_rejects, own.prune, own.allow_shrink, own.events_file)
     enter_project(main_file)
     # The local runner keeps millions of small containers alive, and none of them is in a cycle.
-    gc.set_threshold(100_000, 50, 100)
+    gc.freeze()
+    gc.set_threshold(1_000_000, 50, 100)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that answers are recorded.
     if own.stop_with_stdin:
         threading.Thread(target=_stop_with_stdin, daemon=True).start()

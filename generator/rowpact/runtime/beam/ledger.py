@@ -60,8 +60,7 @@ class FileLedger:
 
     def read(self, keys: Any, namespaces: Namespaces) -> Any:
         return (
-            keys.pipeline
-            | beam.Impulse()
+            keys
             | "List" >> beam.FlatMap(lambda _: self._files_to_read(namespaces))
             | beam.Reshuffle()
             | "Read" >> beam.FlatMap(_found, beam.pvalue.AsSingleton(keys))
