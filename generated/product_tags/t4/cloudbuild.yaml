@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:11ba4489dc16"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:fdd061273f7f"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:11ba4489dc16"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:fdd061273f7f"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

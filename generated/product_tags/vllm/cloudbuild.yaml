@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:35f56cd9ffc4"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:3b3e7a1b272e"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:35f56cd9ffc4"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:3b3e7a1b272e"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

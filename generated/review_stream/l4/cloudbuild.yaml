@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:216d019fb45a"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:9cb1b3fdb59e"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:216d019fb45a"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:9cb1b3fdb59e"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -9,6 +9,7 @@ import click
 from rowpact.console.errors import WrongCall
 from rowpact.job.job import Job
 from rowpact.job.resolve import resolve
+from rowpact.platforms.answers import check_answers
 from rowpact.platforms.modes import check_mode
 from rowpact.platforms.overlaps import Overlaps
 from rowpact.platforms.registry import platform_of, read_spec
@@ -46,6 +47,7 @@ def examine(files: Iterable[Path]) -> tuple[list[Job], list[Diagnostic]]:
         resolved = resolve(file)
         problems = [problem for job in resolved for problem in platform_of(job).check(job)]
         problems += [problem for job in resolved for problem in check_mode(job)]
+        problems += [problem for job in resolved for problem in check_answers(job)]
         problems += [problem for job in resolved for problem in overlaps.check(job)]
         if (owner := owners.setdefault((file.root, file.spec.name), path)) != path:
             problems.append(Problem(("name",), f"{owner} has the same name: rename one"))

@@ -1,13 +1,13 @@
 """What every platform offers. The commands know a platform by this protocol alone."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from rowpact.job.job import Job
 from rowpact.runtime.core.columns import Values
-from rowpact.runtime.core.engine import Model
+from rowpact.runtime.core.engine import Model, RunStopped
 from rowpact.runtime.core.fingerprint import Fingerprint
 from rowpact.runtime.core.steps import Step
 from rowpact.runtime.core.summary import Summary
@@ -38,6 +38,9 @@ class Capabilities:
     limit_by_key: bool = False  # `limit` takes the lowest keys, and not the first rows.
     one_message: bool = False  # The system text, the examples and the prompt go as one message.
     raw_steps: frozenset[str] = frozenset()  # Steps whose model completes text, with no chat turns.
+    keeps_answers: bool = False  # It honours `on_change: keep`.
+    has_provenance: bool = False
+    limits_cost: bool = False  # It honours `max_cost`.
     run_options: frozenset[str] = frozenset()  # The fields of RunOptions that `run` honours.
     smoke_extras: tuple[str, ...] = ()  # The extras of rowpact that `smoke` needs.
 
@@ -50,6 +53,7 @@ class RunOptions:
     vars: Values = field(default_factory=dict)  # A checked value for each of the job's variables.
     wait: bool = False  # Return only when a batch job has ended, and raise if it failed.
     retry_rejects: bool = False
+    ask_again: tuple[str, ...] = ()  # Steps that keep no answer of their earlier versions.
     prune: bool = False
     allow_shrink: bool = False
     local: bool = False
@@ -71,6 +75,11 @@ class Launch:
 
     def __str__(self) -> str:
         return f"{self.action} {self.job}: {self.link}"
+
+
+class Forgotten(NamedTuple):
+    erased: dict[str, int]  # How many rows or answers, by the place that held them.
+    left: list[str]  # A sentence for each trace of the rows that may remain.
 
 
 class Outcome(NamedTuple):
@@ -147,9 +156,18 @@ class Platform(Protocol[T]):
         """Check what a run needs, and change nothing. With `calls`, ask each step's model once."""
         return [Finding("platform", "unchecked", "it has no checks", "try a run with a `limit`")]
 
+    def runs(self, job: Job[T], most: int) -> list[Summary]:
+        """The records of the latest runs, newest first."""
+        raise RunStopped(f"target {job.target_name} keeps no record of its runs")
+
+    def forget(self, job: Job[T], keys: Sequence[Values]) -> Forgotten:
+        """Erase the source rows with these keys from the output, the rejects and the ledger."""
+        raise RunStopped(f"target {job.target_name} cannot erase single rows")
+
     def fingerprint(self, job: Job[T], step: Step) -> Fingerprint:
         """The step's fingerprint, as far as it can be known with no network."""
-        return Fingerprint.of(step, repr(job.target.model_for(step.name)))
+        model = job.target.model_for(step.name)
+        return Fingerprint.of(step, model.model_dump_json(exclude={"price"}) if model else "")
 
     def local_models(self, job: Job[T]) -> dict[str, Model]:
         """By step, the target's models that need neither a cloud account nor a GPU."""

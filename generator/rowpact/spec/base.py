@@ -18,6 +18,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from rowpact.runtime.core.cost import Price
 from rowpact.runtime.core.variables import Variable, VariableType
 from rowpact.spec.problems import closest, suggest
 
@@ -124,6 +125,22 @@ Vars = dict[
 ]
 
 
+Amount = Annotated[float, Field(ge=0, le=1e9)]
+
+
+class PriceSpec(SpecModel):
+    input: Amount = Field(description="For a million tokens that the model reads.")
+    output: Amount | None = Field(
+        None, description="For a million tokens that it writes. An embedding model needs none."
+    )
+
+
+class PricedModel(SpecModel):
+    price: PriceSpec | None = Field(
+        None, description="What the model costs, in any currency, for `plan`, records and limits."
+    )
+
+
 class Typed(Protocol):
     """A source or a sink."""
 
@@ -154,6 +171,15 @@ class TargetBase(SpecModel):
     max_calls: Annotated[int, Field(ge=0, le=2**62)] = Field(
         100_000, description="A step that needs more new calls than this stops before the first."
     )
+    max_cost: Amount | None = Field(
+        None, description="A run stops before it spends more than this, at its models' `price`."
+    )
+
+    def price_for(self, step: str) -> Price | None:
+        model = self.model_for(step)
+        if not (isinstance(model, PricedModel) and model.price):
+            return None
+        return Price(model.price.input, model.price.output or 0.0)
 
     def model_for(self, step: str) -> SpecModel | None:
         return self.models.get(step, self.model)

@@ -41,6 +41,9 @@ class SinkWithMode(SpecModel):
     contract_version: Count = Field(
         1, description="Raise it to let a sink that keeps earlier rows take a breaking change."
     )
+    provenance: bool = Field(
+        False, description="Add `_<step>_model`, `_<step>_version` and `_<step>_at` to each row."
+    )
 
     @model_validator(mode="after")
     def _check_mode(self) -> Self:

@@ -103,11 +103,12 @@ def _finish(
 ) -> None:
     counts = summed(tallies)
     summary = Summary(
-        counts["rows_out"],
-        str(batch.sink),
-        str(batch.rejects),
-        str(batch.ledger),
-        by_prefix(counts, "rejected."),
+        rows_in=counts["rows_in"],
+        rows_out=counts["rows_out"],
+        output=str(batch.sink),
+        rejects=str(batch.rejects),
+        ledger=str(batch.ledger),
+        rejected=by_prefix(counts, "rejected."),
         calls=sum(by_prefix(counts, "calls.").values()),
         reused=counts["ledger_hits"],
         tokens_in=counts["tokens_in"],

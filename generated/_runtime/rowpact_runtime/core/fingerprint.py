@@ -45,6 +45,11 @@ class Fingerprint(NamedTuple):
     def __str__(self) -> str:
         return ".".join(self)
 
+    @property
+    def version(self) -> str:
+        """One short name for all of the parts, which provenance shows."""
+        return sha256(str(self).encode()).hexdigest()[:12]
+
     def changed_parts(self, before: "Fingerprint") -> list[str]:
         return [name for name in self._fields if getattr(self, name) != getattr(before, name)]
 

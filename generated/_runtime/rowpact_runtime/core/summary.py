@@ -1,32 +1,132 @@
-"""What a batch run did."""
+"""What a batch run did. A run prints this when it ends, and keeps it as its record."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, Literal
 
+from .columns import Column, Values
+from .cost import Price, money
 from .engine import RunStopped
+
+# A table of records has these columns.
+RUN_COLUMNS = (
+    Column("id", "string"),
+    Column("pipeline", "string", description="The spec and the target."),
+    Column("status", "string", description="started, succeeded or failed."),
+    Column("cause", "string", nullable=True),
+    Column("variables", "string", description="A JSON object."),
+    Column("started_at", "timestamp"),
+    Column("ended_at", "timestamp", nullable=True),
+    Column("rows_in", "integer"),
+    Column("rows_out", "integer"),
+    Column("rejected", "string", description="A JSON object of counts, by reason."),
+    Column("dropped", "integer"),
+    Column("calls", "integer"),
+    Column("reused", "integer"),
+    Column("tokens_in", "integer"),
+    Column("tokens_out", "integer"),
+    Column("cost", "number", nullable=True),
+    Column("steps", "string", description="A JSON array of each model step's figures."),
+    Column("output", "string"),
+    Column("rejects", "string"),
+    Column("ledger", "string"),
+)
+JSON_COLUMNS = ("variables", "rejected", "steps")
 
 
 @dataclass(frozen=True)
+class StepFigures:
+    name: str
+    calls: int = 0
+    reused: int = 0  # Answers that came from the ledger.
+    kept: int = 0  # Those of them that an earlier version of the step gave.
+    rejected: int = 0  # Rows.
+    tokens_in: int = 0
+    tokens_out: int = 0
+    estimated: bool = False  # The model did not count all of the tokens.
+    cost: float | None = None  # None if the model has no price.
+
+    @classmethod
+    def of(cls, name: str, counts: Mapping[str, int], price: Price | None) -> "StepFigures":
+        """`counts` has each figure as `<figure>.<step>`."""
+
+        def count(figure: str) -> int:
+            return counts.get(f"{figure}.{name}", 0)
+
+        return cls(
+            name,
+            count("calls"),
+            count("reused"),
+            count("kept"),
+            count("rejected_by"),
+            count("tokens_in"),
+            count("tokens_out"),
+            estimated=bool(count("estimated")),
+            cost=price.cost(count("tokens_in"), count("tokens_out")) if price else None,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Summary:
-    rows_out: int
-    output: str
-    rejects: str
-    ledger: str
+    id: str = ""
+    pipeline: str = ""
+    status: Literal["started", "succeeded", "failed"] = "succeeded"
+    cause: str | None = None
+    variables: Values = field(default_factory=dict)
+    started_at: str | None = None  # A timestamp, as a row holds one.
+    ended_at: str | None = None
+    rows_in: int = 0  # Source rows.
+    rows_out: int = 0
     rejected: dict[str, int] = field(default_factory=dict)  # By reason.
+    dropped: int = 0
     calls: int = 0
     reused: int = 0  # Answers that came from the ledger.
     tokens_in: int = 0
     tokens_out: int = 0
+    cost: float | None = None  # Of the steps that have a price.
+    steps: tuple[StepFigures, ...] = ()
+    output: str
+    rejects: str
+    ledger: str
 
-    @property
-    def rows_in(self) -> int:
-        return self.rows_out + sum(self.rejected.values())
+    def with_steps(self, steps: Sequence[StepFigures]) -> "Summary":
+        """The summary with these steps, and their totals."""
+        costs = [step.cost for step in steps if step.cost is not None]
+        return replace(
+            self,
+            calls=sum(step.calls for step in steps),
+            reused=sum(step.reused for step in steps),
+            tokens_in=sum(step.tokens_in for step in steps),
+            tokens_out=sum(step.tokens_out for step in steps),
+            cost=sum(costs) if costs else None,
+            steps=tuple(steps),
+        )
 
     def figures(self) -> dict[str, Any]:
-        return {"rows_in": self.rows_in, **asdict(self)}
+        """As JSON values."""
+        return asdict(self)
+
+    @classmethod
+    def of_figures(cls, figures: Mapping[str, Any]) -> "Summary":
+        known = {each.name: figures[each.name] for each in fields(cls) if each.name in figures}
+        return cls(**known | {"steps": tuple(StepFigures(**s) for s in figures.get("steps", ()))})
+
+    def row(self) -> Values:
+        """The values of RUN_COLUMNS."""
+        figures = self.figures()
+        return figures | {name: json.dumps(figures[name]) for name in JSON_COLUMNS}
+
+    @classmethod
+    def of_row(cls, row: Values) -> "Summary":
+        return cls.of_figures(row | {name: json.loads(row[name]) for name in JSON_COLUMNS})
+
+    @property
+    def is_estimated(self) -> bool:
+        return any(step.estimated for step in self.steps)
 
     def __str__(self) -> str:
-        rejected, calls, tokens = f"{self.rows_in - self.rows_out:,}", f"{self.calls:,}", ""
+        rejected, calls, tokens = f"{sum(self.rejected.values()):,}", f"{self.calls:,}", ""
         if self.rejected:
             reasons = ", ".join(f"{reason} {n:,}" for reason, n in sorted(self.rejected.items()))
             rejected += f" ({reasons})"
@@ -34,12 +134,16 @@ class Summary:
             calls += f" ({self.reused:,} more in the ledger)"
         if self.tokens_in:
             tokens = f"{self.tokens_in:,} in, {self.tokens_out:,} out"
+        if self.is_estimated:
+            tokens += " (estimated)"
         lines = {
             "rows in": f"{self.rows_in:,}",
             "rows out": f"{self.rows_out:,}",
             "rejected": rejected,
+            "dropped": f"{self.dropped:,}" if self.dropped else "",
             "calls": calls,
             "tokens": tokens,
+            "cost": "" if self.cost is None else money(self.cost),
             "output": self.output,
             "rejects": self.rejects,
             "ledger": self.ledger,

@@ -37,7 +37,7 @@ def model_key(job: Job[BeamTarget], step: str) -> tuple[str, ...]:
 
 def model_call(model: BeamModel) -> Call:
     """The model on whatever hardware it finds. Its keywords are plain values."""
-    stated = model.model_dump(exclude={"engine", "headers"}, exclude_defaults=True)
+    stated = model.model_dump(exclude={"engine", "headers", "price"}, exclude_defaults=True)
     # What names the model comes first, then the settings that engines share.
     shared = {*WorkerEngine.model_fields, *ServerEngine.model_fields}
     stated = {name: stated[name] for name in sorted(stated, key=shared.__contains__)}
@@ -82,7 +82,7 @@ def offline_identity(job: Job[BeamTarget], model: BeamModel) -> str:
     if is_file or isinstance(model, OpenAIEngine):
         with chdir(job.root), suppress(RunStopped):
             return runtime_model(model).identity()
-    return model.model_dump_json()
+    return model.model_dump_json(exclude={"price"})
 
 
 def _is_usable_here(job: Job[BeamTarget], model: BeamModel) -> bool:

@@ -54,7 +54,16 @@ def summary(counts: Mapping[str, int], job: DatabricksJob) -> Summary:
     ledger = tables.ledger if job.target.sink.type == "table" else ""
     rejected = dict(counts)
     rows_out, calls, reused = (rejected.pop(name, 0) for name in ("output", "calls", "reused"))
-    return Summary(rows_out, tables.output, tables.rejects, ledger, rejected, calls, reused)
+    return Summary(
+        rows_in=rows_out + sum(rejected.values()),
+        rows_out=rows_out,
+        rejected=rejected,
+        calls=calls,
+        reused=reused,
+        output=tables.output,
+        rejects=tables.rejects,
+        ledger=ledger,
+    )
 
 
 def error_text(message: str) -> str:

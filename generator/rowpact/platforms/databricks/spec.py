@@ -5,7 +5,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from rowpact.spec.base import Count, Line, SpecModel, TargetBase, invalid, matching, one_or_many
+from rowpact.spec.base import (
+    Count,
+    Line,
+    PricedModel,
+    SpecModel,
+    TargetBase,
+    invalid,
+    matching,
+    one_or_many,
+)
 from rowpact.spec.modes import Properties, SinkWithMode
 
 SQL_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|\s+|--|/\*|.""", re.DOTALL)
@@ -120,7 +129,7 @@ class Provisioned(SpecModel):
         return self
 
 
-class Endpoint(SpecModel):
+class Endpoint(PricedModel):
     endpoint: Identifier = Field(
         description="A model service, such as `system.ai.gemma-3-12b`, or a serving endpoint."
     )

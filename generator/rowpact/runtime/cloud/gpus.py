@@ -12,6 +12,9 @@ class OnGpus:
     model: KerasModel
     count: int = 1
 
+    def __str__(self) -> str:
+        return str(self.model)
+
     def identity(self) -> str:
         return self.model.identity()
 

@@ -22,6 +22,9 @@ class KerasModel:
     revision: str | None = None  # Only a label, which is part of the identity.
     context: int | None = None  # Overrides the context length found from the model.
 
+    def __str__(self) -> str:
+        return self._name
+
     def identity(self) -> str:
         settings = [self.chat, self.dtype, self.revision, self.context]
         return json.dumps(["keras", self._weights_version, *settings])

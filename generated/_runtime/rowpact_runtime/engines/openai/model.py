@@ -24,6 +24,9 @@ class OpenAIModel(RequestSettings):
     tokens_per_minute: float | None = None
     timeout: float = 120.0
 
+    def __str__(self) -> str:
+        return self.name
+
     def identity(self) -> str:
         address = self.base_url.rstrip("/")
         return f"openai {address} {self.name} {self.revision}{self.identity_suffix()}"

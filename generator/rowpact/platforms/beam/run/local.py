@@ -98,7 +98,7 @@ class _Watcher:
 
     def _take(self, event: dict[str, Any]) -> None:
         if "summary" in event:
-            self.summary = Summary(**event["summary"])
+            self.summary = Summary.of_figures(event["summary"])
         elif "error" in event:
             self.error = event["error"]
         elif event.get("total"):

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from rowpact.platforms.beam.spec.cloud import SecretName
 from rowpact.platforms.beam.spec.dataflow import FlagName, FlagValue
-from rowpact.spec.base import Count, Line, SpecModel, invalid, matching
+from rowpact.spec.base import Count, Line, PricedModel, SpecModel, invalid, matching
 from rowpact.spec.document import as_json
 from rowpact.spec.files import Location
 
@@ -45,7 +45,7 @@ TRUSTED_WITH_TOKEN = re.compile(
 )
 
 
-class Engine(SpecModel):
+class Engine(PricedModel):
     revision: Line | None = Field(
         None, description="Change this when the weights behind a name change, to ask again."
     )

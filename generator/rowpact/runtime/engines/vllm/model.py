@@ -24,6 +24,9 @@ class VllmModel(RequestSettings):
     gpus: int = 1
     timeout: float = 900.0
 
+    def __str__(self) -> str:
+        return self.name
+
     def identity(self) -> str:
         settings = [self.dtype, self.context, self.options, self.revision]
         return f"vllm {self.name} {self._commit} {settings}{self.identity_suffix()}"
