@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from rowpact.cli.main import main
 from rowpact.platforms.beam.smoke.run import read_jsonl
 from rowpact.runtime.io.ledger_files import decode_entries
+from tests.support.forked import run_forked
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -74,14 +75,20 @@ class Project:
             **options,
         )
 
-    def run(self, *flags, status=0, **options):
+    def run(self, *flags, status=0, env=None, **options):
         """Run the generated code, and return what it printed."""
-        with self.start(*flags, **options) as process:
-            try:
-                printed, _ = process.communicate(timeout=240)
-            finally:
-                process.kill()
-        assert process.returncode == status, printed
+        if options or "PYTHONPATH" in (env or {}):
+            with self.start(*flags, env=env, **options) as process:
+                try:
+                    printed, _ = process.communicate(timeout=240)
+                finally:
+                    process.kill()
+            found = process.returncode
+        else:
+            self.generate()
+            main, whole_env = self.folder / "main.py", os.environ | (env or {})
+            found, printed = run_forked(main, flags, self.root.parent, whole_env, timeout=240)
+        assert found == status, printed
         assert "Traceback" not in printed, printed
         return printed
 
