@@ -23,9 +23,11 @@ PROPER = re.compile("BigQuery|PubSub|OpenAI|[A-Z][a-z]*")
 SPELLED = {
     "Csv": "CSV",
     "Gpu": "GPU",
+    "Json": "JSON",
     "Jsonl": "JSON Lines",
     "PubSub": "Pub/Sub",
     "Vllm": "vLLM",
+    "Xlsx": "Excel",
 }
 
 Schema = dict[str, Any]

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:3b3e7a1b272e"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:4f7eab8894eb"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:3b3e7a1b272e"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:4f7eab8894eb"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

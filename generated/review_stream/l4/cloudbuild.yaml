@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:9cb1b3fdb59e"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:f3f068c045d6"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:9cb1b3fdb59e"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:f3f068c045d6"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

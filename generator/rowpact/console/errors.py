@@ -9,6 +9,8 @@ import click
 EXTRAS = {
     "beam": ("apache_beam", "filelock"),
     "keras": ("keras_hub", "jax", "llguidance", "numba"),
+    "pdf": ("pypdfium2",),
+    "xlsx": ("openpyxl", "defusedxml"),
     "spark": ("pyspark", "pysail"),
     "databricks": ("databricks.sdk",),
     "odcs": ("open_data_contract_standard",),
@@ -23,10 +25,14 @@ def require(*extras: str) -> None:
     """Stop with the install command unless these extras are installed."""
     missing = [extra for extra in extras if not all(map(_installed, EXTRAS[extra]))]
     if missing:
-        from rowpact.console.origin import requirement
+        raise WrongCall(_how_to_install(missing))
 
-        install = f"pip install {shlex.quote(requirement(*missing))}"
-        raise WrongCall(f"this needs rowpact's {' and '.join(missing)} extra: {install}")
+
+def _how_to_install(extras: list[str]) -> str:
+    from rowpact.console.origin import requirement
+
+    install = f"pip install {shlex.quote(requirement(*extras))}"
+    return f"this needs rowpact's {' and '.join(extras)} extra: {install}"
 
 
 def explain(error: Exception) -> tuple[str, int] | None:
@@ -38,6 +44,9 @@ def explain(error: Exception) -> tuple[str, int] | None:
         return str(error), 2
     if isinstance(error, RunStopped):
         return f"Error: {error}", 1
+    if isinstance(error, ModuleNotFoundError):  # Only a file's content shows which reader it needs.
+        lacked = [extra for extra, modules in EXTRAS.items() if error.name in modules]
+        return (f"Error: {_how_to_install(lacked)}", 2) if lacked else None
     if isinstance(error, OSError) and error.strerror and not isinstance(error, BrokenPipeError):
         return f"Error: {error.strerror}" + (f": {error.filename}" if error.filename else ""), 1
     return None

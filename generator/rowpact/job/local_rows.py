@@ -4,36 +4,45 @@ import os
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from rowpact.job.job import Job
-from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.columns import Column, fold_name
 from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.core.rows import Row
 from rowpact.runtime.core.spellings import Spelling
 from rowpact.runtime.io.inline import InlineSource
 from rowpact.runtime.io.naming import data_files, local_files
 from rowpact.runtime.io.renames import refuse_renames
-from rowpact.runtime.io.source import FileSource, Split
+from rowpact.runtime.io.source import FileSource, unzipped
 from rowpact.spec import files as declared
+from rowpact.spec.problems import Problem
 from rowpact.spec.values import typed_row
 
 # The runtime's module and class for each type of source.
 READERS = {
     "csv": ("io.csv_source", "CsvSource"),
+    "files": ("io.documents", "DocumentSource"),
+    "json": ("io.json_source", "JsonSource"),
     "jsonl": ("io.jsonl_source", "JsonlSource"),
     "parquet": ("io.parquet_source", "ParquetSource"),
     "text": ("io.lines", "TextSource"),
+    "xlsx": ("io.xlsx_source", "XlsxSource"),
 }
 TYPE_BY_SUFFIX = {
     ".csv": "csv",
     ".tsv": "csv",
-    ".json": "jsonl",
+    ".json": "json",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".parquet": "parquet",
     ".txt": "text",
+    ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
+    ".pdf": "files",
+    ".md": "files",
 }
+JSON_OPENING = 2**16
 
 
 def reader_arguments(source: declared.FileSource) -> dict[str, Any]:
@@ -41,6 +50,32 @@ def reader_arguments(source: declared.FileSource) -> dict[str, Any]:
     stated = source.model_dump(exclude={"type", "path"}, exclude_defaults=True)
     spelling = {name: stated.pop(name) for name in Spelling.__annotations__ if name in stated}
     return stated | ({"spelling": Spelling(**spelling)} if spelling else {})
+
+
+def source_extras(job: Job) -> list[str]:
+    """The extras of rowpact that hold the libraries which read a job's source."""
+    source = job.target.source
+    if isinstance(source, declared.FilesSource):
+        from rowpact.runtime.io.documents import may_hold_pdfs
+
+        if may_hold_pdfs(source.path) and "text" in _fields(job, source).values():
+            return ["pdf"]
+    return ["xlsx"] if isinstance(source, declared.XlsxSource) else []
+
+
+def check_documents(job: Job, source: declared.FilesSource) -> Iterator[Problem]:
+    """Any other column may come from a folder's name, which only the files show."""
+    fields = _fields(job, source)
+    for column in job.input:
+        path = ("input", column.name)
+        if fields[column.name] in ("path", "text") and column.type != "string":
+            yield Problem(path, f"a files source gives `{column.name}` as a string")
+        if fields[column.name] == "path" and column.sensitive:
+            yield Problem(path, "a file's path cannot be sensitive: rejects and messages quote it")
+
+
+def _fields(job: Job, source: declared.FilesSource) -> dict[str, str]:
+    return {c.name: fold_name(source.columns.get(c.name, c.name)) for c in job.input}
 
 
 def inline_source(job: Job, source: declared.InlineSource) -> InlineSource:
@@ -69,24 +104,51 @@ def source_files(job: Job) -> dict[str, Path]:
     """The files of a local source, by their paths from the project's root."""
     source = job.target.source
     assert isinstance(source, declared.FileSource)
+    if isinstance(source, declared.FilesSource):
+        return _documents(source.path, str(job.root))
     files = data_files(os.path.join(job.root, source.path), local_files, str(job.root))
     return {os.path.relpath(file, job.root): Path(file) for file in files}
 
 
+def _documents(path: str, root: str) -> dict[str, Path]:
+    """A document's name is its row's `path`, so it is absolute only if the source's is."""
+    from rowpact.runtime.io.documents import DocumentSource
+
+    files = DocumentSource(path).files(local_files, root)
+    return {f if os.path.isabs(path) else os.path.relpath(f, root): Path(f) for f in files}
+
+
 def file_rows(path: Path, columns: Sequence[Column], like: Any = None) -> Iterator[Row]:
     """The rows of a file, by its extension. If `like` is a source of that type, its options apply."""
-    kind = file_type(path)
+    kind = file_type(path, like)
     if kind == "text" and len(columns) > 1:
         kind = "csv"
     options = reader_arguments(like) if getattr(like, "type", None) == kind else {}
-    return _read(_reader(kind, str(path), **options), {str(path): path}, columns)
+    files = {str(path): path}
+    if path.is_dir():
+        files = {file: Path(file) for file in data_files(str(path), local_files, str(path))}
+    return _read(_reader(kind, str(path), **options), files, columns)
 
 
-def file_type(path: Path) -> str:
+def file_type(path: Path, like: Any = None) -> str:
+    """Where an extension may mean either of two types, that of the source `like` wins."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    liked = getattr(like, "type", None)
+    if path.is_dir() or (liked == "files" and TYPE_BY_SUFFIX.get(suffix, "text") == "text"):
+        return "files"
+    if suffix == ".xls":
+        return "xlsx"  # Its reader says what to do with one.
+    if suffix == ".json" and not getattr(like, "array", None) and not _opens_an_array(path):
+        return "jsonl"
     if suffix not in TYPE_BY_SUFFIX:
         raise RunStopped(f"cannot tell the format of {path}: use {', '.join(TYPE_BY_SUFFIX)}")
     return TYPE_BY_SUFFIX[suffix]
+
+
+def _opens_an_array(path: Path) -> bool:
+    with path.open("rb") as stream, FileSource(str(path)).explained(str(path)):
+        opening = unzipped(str(path), stream).read(JSON_OPENING)
+    return opening.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"[")
 
 
 def _reader(kind: str, path: str, **options: Any) -> FileSource:
@@ -96,7 +158,9 @@ def _reader(kind: str, path: str, **options: Any) -> FileSource:
 
 def _read(reader: FileSource, files: dict[str, Path], columns: Sequence[Column]) -> Iterator[Row]:
     """`files` are by the name that messages use."""
-    refuse_renames(reader, list(files), lambda name: files[name].open("rb"), columns)
-    for name, path in files.items():
-        with path.open("rb") as stream:
-            yield from reader.read(Split(name), stream, columns)
+
+    def open_file(name: str) -> IO[bytes]:
+        return files[name].open("rb")
+
+    refuse_renames(reader, list(files), open_file, columns)
+    yield from reader.read_all(files, open_file, columns)

@@ -87,8 +87,9 @@ class RecordSource(SpecModel):
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark in text.")
 
 
-class CsvSource(RecordSource, FileSource):
-    type: Literal["csv"] = Field(description="Delimited text.")
+class HeadedSource(RecordSource, FileSource):
+    """A file whose header names its columns."""
+
     header: bool = Field(
         True,
         description="If false, columns are in the order of `input`, or `columns` numbers them.",
@@ -96,13 +97,6 @@ class CsvSource(RecordSource, FileSource):
     header_line: int | None = Field(
         None, ge=1, le=100, description="The header's line. Needed only where that is unclear."
     )
-    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = Field(
-        None, description="The separator. By default the header shows it."
-    )
-    quoted: bool | None = Field(
-        None, description="Whether double quotes enclose fields. Needed only where that is unclear."
-    )
-    encoding: Encoding = Field("utf-8", description="The file's text encoding.")
 
     @model_validator(mode="after")
     def _check_header(self) -> Self:
@@ -114,6 +108,39 @@ class CsvSource(RecordSource, FileSource):
                     message = "with `header: false`, give a column's number, counting from 1"
                     raise invalid(message, "columns", name)
         return self
+
+
+class CsvSource(HeadedSource):
+    type: Literal["csv"] = Field(description="Delimited text.")
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = Field(
+        None, description="The separator. By default the header shows it."
+    )
+    quoted: bool | None = Field(
+        None, description="Whether double quotes enclose fields. Needed only where that is unclear."
+    )
+    encoding: Encoding = Field("utf-8", description="The file's text encoding.")
+
+
+class XlsxSource(HeadedSource):
+    type: Literal["xlsx"] = Field(description="A worksheet of an Excel workbook.")
+    sheet: Texts = Field(
+        (), description="The sheet or sheets to read. By default, the one that has the columns."
+    )
+
+
+class JsonSource(RecordSource, FileSource):
+    type: Literal["json"] = Field(description="One JSON array of objects.")
+    array: Line | None = Field(
+        None, description="In a file that is an object, the key of the array, such as data.items."
+    )
+    encoding: Encoding = Field("utf-8", description="The file's text encoding.")
+
+
+class FilesSource(RecordSource, FileSource):
+    type: Literal["files"] = Field(
+        description="Each file is a row: its `path`, and the `text` of a text file or a PDF."
+    )
+    encoding: Encoding = Field("utf-8", description="The encoding of the text files.")
 
 
 class JsonlSource(RecordSource, FileSource):

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from rowpact.job.job import Job
+from rowpact.job.local_rows import source_extras
 from rowpact.platforms.beam import versions
 from rowpact.platforms.beam.flags import dataflow_flags, job_name
 from rowpact.platforms.beam.gcloud import build_paths, commands
@@ -65,6 +66,8 @@ def requirements(job: Job[BeamTarget]) -> list[str]:
     lines = [f"apache-beam{extra}=={versions.BEAM}"]
     if not job.target.streams:
         lines.append(versions.FILELOCK)
+    for name in source_extras(job):
+        lines += versions.READERS[name]
     if "keras" in used:
         lines += versions.KERAS
         if dataflow and dataflow.gpu:

@@ -13,7 +13,7 @@ from rowpact.platforms.beam.spec.engines import OpenAIEngine, VllmEngine
 from rowpact.platforms.beam.spec.target import BeamModel, BeamTarget
 from rowpact.platforms.python_code import Call, Name
 from rowpact.runtime.core.identity import needs_identity
-from rowpact.spec.files import FileSource
+from rowpact.spec.files import FileSource, FilesSource
 
 INPUT, SOURCE, STREAM, RUN = Name("INPUT"), Name("SOURCE"), Name("STREAM"), Name("run")
 
@@ -58,6 +58,8 @@ def _source(job: Job[BeamTarget]) -> tuple[Any, Call]:
     if isinstance(source, FileSource):
         reader, name = READERS[job.target.source.type], source.path
         transform = "beam.read", "ReadFiles"
+        if isinstance(source, FilesSource):
+            transform = "beam.read_documents", "ReadDocuments"
     elif isinstance(source, BigQuerySource):
         reader, name = ("beam.bigquery.source", "TableSource"), source.table
         transform = "beam.bigquery.source", "ReadTable"
@@ -68,8 +70,10 @@ def _source(job: Job[BeamTarget]) -> tuple[Any, Call]:
         return inline_source(job, source), Call("beam.read_inline", "ReadInline", (SOURCE, INPUT))
     stated = reader_arguments(job.target.source).items()  # type: ignore[arg-type]
     options = {k: v for k, v in stated if k not in ("table", "subscription", "latency")}
-    if isinstance(source, BigQuerySource) and job.target.limit:
+    if isinstance(source, BigQuerySource | FilesSource) and job.target.limit:
         options["limit"] = job.target.limit
+    if isinstance(source, FilesSource) and job.target.dataflow:
+        options["threads"] = 2  # Dataflow keeps each core busy. One thread fetches as one reads.
     return Call(*reader, (name,), options), Call(*transform, (SOURCE, INPUT))
 
 

@@ -12,17 +12,21 @@ from .marks import MARK
 
 # The empty file that marks a folder which a batch run publishes.
 PUBLISHED_MARK = re.compile(re.escape(MARK) + r".+\.(output|rejects)")
+HIDDEN = ("_", ".", "~$")  # Office keeps a file named ~$x beside an open one.
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def data_files(path: str, files_under: Callable[[str], Iterable[str]], root: str = "") -> list[str]:
+def data_files(
+    path: str, files_under: Callable[[str], Iterable[str]], root: str = "", any_case: bool = False
+) -> list[str]:
     """The files of a file, folder or glob. `files_under` lists one file, or a folder at any depth."""
     folder, pattern = split_glob(path, root)
     listing = list(files_under(folder))
+    fold = str.lower if any_case else str
     found = sorted(
         file
         for file in listing
-        if (file == folder and not pattern) or matches(file[len(folder) + 1 :], pattern)
+        if (file == folder and not pattern) or matches(fold(file[len(folder) + 1 :]), fold(pattern))
     )
     if not found and not (pattern and (found := list(files_under(path)))):
         raise RunStopped(f"the source has no files: nothing matches {path}")
@@ -95,7 +99,7 @@ def matches(relative: str, pattern: str) -> bool:
 def _matches(parts: list[str], wanted: list[str]) -> bool:
     if not parts or not wanted:
         return not parts and wanted in ([], ["**"])
-    hidden = parts[0].startswith(("_", ".")) and not wanted[0].startswith(("_", "."))
+    hidden = parts[0].startswith(HIDDEN) and not wanted[0].startswith(HIDDEN)
     if wanted[0] == "**":
         return _matches(parts, wanted[1:]) or (not hidden and _matches(parts[1:], wanted))
     return (

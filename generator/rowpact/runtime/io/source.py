@@ -21,15 +21,15 @@ NAMES_SHOWN = 30
 GZIP = b"\x1f\x8b"
 # How files start that users take for another format, and what to tell them.
 SIGNATURES = {
-    b"PK\x03\x04": "an Excel workbook or a zip archive: save it as CSV, or unpack it",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
+    b"PK\x03\x04": "an Excel workbook or a zip archive: set `type: xlsx`, or unpack it",
+    b"\xd0\xcf\x11\xe0": "an old Excel workbook: save it as .xlsx, and set `type: xlsx`",
     b"PAR1\x15": "Parquet: set the source's `type: parquet`",
     GZIP: "gzip: end its name with .gz",
     b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it, or use gzip",
     b"BZh91AY&SY": "compressed with bzip2: unpack it, or use gzip",
     b"\xfd7zXZ\x00": "compressed with xz: unpack it, or use gzip",
     b"Obj\x01": "Avro: convert it to Parquet",
-    b"%PDF-": "a PDF document, not a table",
+    b"%PDF-": "a PDF document, not a table: set `type: files`",
     b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull`",
 }
 
@@ -62,6 +62,14 @@ class FileSource:
         split = split._replace(name=printable(split.name))
         with self.explained(split.name):
             yield from self._rows(split, stream, columns, given)
+
+    def read_all(
+        self, files: Iterable[str], open_file: Opener, columns: Sequence[Column]
+    ) -> Iterator[Row]:
+        """The rows of whole files, in order."""
+        for file in files:
+            with open_file(file) as stream:
+                yield from self.read(Split(file), stream, columns)
 
     def named_values(
         self, file: str, stream: IO[bytes], columns: Sequence[Column]
@@ -102,12 +110,15 @@ class FileSource:
         except (EOFError, gzip.BadGzipFile, zlib.error):
             raise RunStopped(f"{file} is damaged: its gzip data is cut short or corrupt") from None
 
-    def _text_lines(self, name: str, stream: IO[bytes]) -> Iterator[str]:
-        """A whole file's lines, with their endings."""
+    def text_of(self, name: str, stream: IO[bytes]) -> io.TextIOWrapper:
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         raw = unzipped(name, stream)
         refuse_other_formats(name, opening_bytes(raw))
-        text = io.TextIOWrapper(raw, encoding, newline="")
+        return io.TextIOWrapper(raw, encoding, newline="")
+
+    def _text_lines(self, name: str, stream: IO[bytes]) -> Iterator[str]:
+        """A whole file's lines, with their endings."""
+        text = self.text_of(name, stream)
         while line := text.readline(MAX_ROW_CHARACTERS):
             yield within_limit(name, line)
 

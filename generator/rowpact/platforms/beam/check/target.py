@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from rowpact.job.job import Job
+from rowpact.job.local_rows import check_documents
 from rowpact.platforms.beam.check.cloud import check_cloud
 from rowpact.platforms.beam.check.dataflow import check_dataflow
 from rowpact.platforms.beam.models import step_models
@@ -12,7 +13,7 @@ from rowpact.platforms.beam.spec.engines import OpenAIEngine
 from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.runtime.core.columns import fold_name
 from rowpact.runtime.io.naming import matches, split_glob
-from rowpact.spec.files import FileSource, InlineSource, RecordSource, TextSource
+from rowpact.spec.files import FileSource, FilesSource, InlineSource, RecordSource, TextSource
 from rowpact.spec.problems import Problem
 from rowpact.spec.values import check_row, unknown_column
 
@@ -38,6 +39,8 @@ def _check_source(job: Job[BeamTarget]) -> Iterator[Problem]:
             f"a text source fills one column, and `input` has {len(columns)}: use csv or jsonl"
         )
         yield Problem(job.key_path("source", "type"), message)
+    if isinstance(source, FilesSource):
+        yield from check_documents(job, source)
     if isinstance(source, RecordSource):
         for name in source.columns:
             if name not in columns:

@@ -15,6 +15,7 @@ from rich.progress import Progress, TaskID
 from rowpact.console.errors import require
 from rowpact.console.progress import PlainLines, progress_display
 from rowpact.job.job import Job
+from rowpact.job.local_rows import source_extras
 from rowpact.platforms.base import RunOptions
 from rowpact.platforms.beam.models import step_models
 from rowpact.platforms.beam.spec.target import BeamTarget
@@ -26,7 +27,8 @@ SWITCHES = ("retry_rejects", "prune", "allow_shrink", "verbose")
 
 
 def run(job: Job[BeamTarget], options: RunOptions) -> Summary | None:
-    require("beam", *{"keras"} & {model.engine for model in step_models(job).values()})
+    engines = {model.engine for model in step_models(job).values()}
+    require("beam", *{"keras"} & engines, *source_extras(job))
     with tempfile.TemporaryDirectory() as scratch:
         events, log = Path(scratch, "events"), Path(scratch, "log")
         events.touch()

@@ -36,6 +36,21 @@ def _first_rows(source: Any, file: str, count: int) -> Any:
     return FirstRows(file)
 
 
+def _first_documents(source: Any, files: dict[str, str]) -> Any:
+    """The pipeline's own reader, on some files. They are by the names that a run would give them."""
+    reader: Any = type(source)
+
+    class FirstDocuments(reader):
+        def files(self, files_under: Any) -> list[str]:
+            return list(files.values())
+
+        def read_all(self, paths: Any, open_file: Any, columns: Any) -> Iterator[Any]:
+            names = [name for name, path in files.items() if path in paths]
+            return source.read_all(names, lambda name: open_file(files[name]), columns)
+
+    return FirstDocuments(**vars(source))
+
+
 def use_stand_in_models(pipeline: ModuleType) -> None:
     for name in [name for name in vars(pipeline) if name.endswith("MODEL")]:
         setattr(pipeline, name, StandInModel())
@@ -60,9 +75,11 @@ def _redirect_batch(pipeline: Any, setting: dict[str, Any]) -> None:
     )
     if "file" in setting:
         pipeline.SOURCE = _first_rows(pipeline.SOURCE, setting["file"], setting["count"])
+    elif "documents" in setting:
+        pipeline.SOURCE = _first_documents(pipeline.SOURCE, setting["documents"])
     elif "rows" in setting:
         pipeline.SOURCE = InlineSource(setting["rows"])
-        pipeline.ReadFiles = pipeline.ReadTable = ReadInline
+        pipeline.ReadFiles = pipeline.ReadDocuments = pipeline.ReadTable = ReadInline
 
 
 def _redirect_stream(pipeline: Any, setting: dict[str, Any]) -> None:

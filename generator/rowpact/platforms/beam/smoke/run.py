@@ -53,9 +53,14 @@ def _source(job: Job[BeamTarget]) -> tuple[int, dict[str, Any]]:
     rows = list(islice(source_rows(job), SMOKE_ROWS))
     if not rows:
         raise RunStopped("the source has no rows")
+    if job.target.source.type == "files":
+        files = islice(source_files(job).items(), SMOKE_ROWS)
+        return len(rows), {"documents": {name: str(path) for name, path in files}}
     name = rows[0].place.source
     count = len(list(takewhile(lambda row: row.place.source == name, rows)))
-    file = next(path for each, path in source_files(job).items() if printable(each) == name)
+    # A worksheet's place is its file's name, a comma and its own.
+    names = (name, name.rpartition(", sheet ")[0])
+    file = next(path for each, path in source_files(job).items() if printable(each) in names)
     return count, {"file": str(file), "count": count}
 
 

@@ -16,19 +16,25 @@ from rowpact.platforms.beam.spec.engines import KerasEngine, OpenAIEngine, VllmE
 from rowpact.spec.base import Count, TargetBase
 from rowpact.spec.files import (
     CsvSource,
+    FilesSource,
     Folder,
     InlineSource,
     JsonlSource,
+    JsonSource,
     ParquetSource,
     StdoutSink,
     TextSource,
+    XlsxSource,
 )
 
 BeamSource = Annotated[
     CsvSource
     | JsonlSource
+    | JsonSource
+    | XlsxSource
     | ParquetSource
     | TextSource
+    | FilesSource
     | InlineSource
     | BigQuerySource
     | PubSubSource,
