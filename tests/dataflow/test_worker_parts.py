@@ -39,8 +39,8 @@ class Engine:
         self.fault, self.batches = fault, []
 
     def answer(self, task, requests):
-        self.batches.append([prompt for _, prompt in requests])
-        for key, prompt in requests:
+        self.batches.append([request.prompt for request in requests])
+        for key, prompt, _ in requests:
             self.fault(prompt)
             yield key, Answer(prompt.upper())
 

@@ -27,7 +27,7 @@ class Engine:
         self.reply, self.asked = reply, []
 
     def answer(self, task, requests):
-        for key, prompt in requests:
+        for key, prompt, _ in requests:
             self.asked.append(prompt)
             if answer := self.reply(prompt):
                 yield key, answer

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:363f1c10d136"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:0028e3477207"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:363f1c10d136"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:0028e3477207"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:4f7eab8894eb"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:bc7804813bbc"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:4f7eab8894eb"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:bc7804813bbc"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

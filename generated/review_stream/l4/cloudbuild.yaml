@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:f3f068c045d6"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:15dcdcea9c45"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:f3f068c045d6"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:15dcdcea9c45"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -22,7 +22,7 @@ class StandInModel:
         return self
 
     def answer(self, task: Task, requests: Sequence[Request]) -> Iterator[tuple[str, Answer]]:
-        for key, prompt in requests:
+        for key, prompt, _ in requests:
             value = sample(task.schema, zlib.crc32(prompt.encode()))
             yield key, Answer(value if task.format == "text" else json.dumps(value))
 

@@ -33,7 +33,7 @@ class RecordingHandler(ModelHandler):
         return self.model
 
     def get_num_bytes(self, batch: Sequence[Call]) -> int:
-        return sum(len(call.prompt) for call in batch)
+        return sum(call.size for call in batch)
 
     def run_inference(
         self, batch: Sequence[Call], model: Model, inference_args: Any = None

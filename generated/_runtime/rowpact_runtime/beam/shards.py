@@ -23,14 +23,14 @@ from .tally import summed
 # An engine sorts and batches the calls of one shard, so it gets many at once.
 CALLS_A_SHARD = 2048
 FEWEST_CALLS_A_SHARD = 128
-CHARACTERS_A_SHARD = 32 * 2**20
+BYTES_A_SHARD = 32 * 2**20
 # Enough for each GPU or process of a worker to have one.
 SHARDS_A_WORKER = 8
 
 
 class Survey(NamedTuple):
     calls: int
-    characters: int
+    size: int
     trial: list[Call]
 
 
@@ -82,15 +82,15 @@ class _SurveyFn(beam.CombineFn):
     def add_input(self, survey: Survey, packed: Any) -> Survey:
         calls = unpack(packed)
         survey.trial.extend(calls)
-        characters = survey.characters + sum(len(call.prompt) for call in calls)
-        added = Survey(survey.calls + len(calls), characters, survey.trial)
+        size = survey.size + sum(call.size for call in calls)
+        added = Survey(survey.calls + len(calls), size, survey.trial)
         return self.compact(added) if len(added.trial) > 2 * TRIAL_CALLS else added
 
     def merge_accumulators(self, surveys: Iterable[Survey]) -> Survey:
         whole = self.create_accumulator()
         for survey in surveys:
-            calls, characters = whole.calls + survey.calls, whole.characters + survey.characters
-            whole = Survey(calls, characters, trial_calls([*whole.trial, *survey.trial]))
+            calls, size = whole.calls + survey.calls, whole.size + survey.size
+            whole = Survey(calls, size, trial_calls([*whole.trial, *survey.trial]))
         return whole
 
     def compact(self, survey: Survey) -> Survey:
@@ -128,7 +128,7 @@ def _after_trial(
         executor.check_trial([r for packed in tried for r in unpack(packed)], max_reject_rate)
     shards = max(
         left / CALLS_A_SHARD,
-        survey.characters / CHARACTERS_A_SHARD,
+        survey.size / BYTES_A_SHARD,
         min(workers * SHARDS_A_WORKER, left / FEWEST_CALLS_A_SHARD),
     )
     return Deal(math.ceil(shards), frozenset(call.key for call in survey.trial))

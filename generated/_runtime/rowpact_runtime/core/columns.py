@@ -18,8 +18,9 @@ Type = Literal[
     "array",
     "object",
     "vector",
+    "image",
 ]
-# A row holds JSON values only. Dates and timestamps are ISO 8601 text, timestamps in UTC.
+# A row holds JSON values and images. Dates and timestamps are ISO 8601 text, timestamps in UTC.
 # A decimal is text too, with as many digits after the point as its column's scale.
 Values = dict[str, Any]
 MOST_DIGITS = 38  # Of a decimal, as in Spark and in Parquet's 128 bits.
@@ -36,6 +37,24 @@ VALUE_KEYWORDS = (
     "precision",
     "scale",
 )
+
+
+@dataclass(frozen=True, repr=False)
+class Image:
+    """A picture that is ready for a model."""
+
+    digest: str  # Of the source's bytes, so a new way of preparing them buys no answer again.
+    content: bytes  # JPEG or PNG.
+    width: int
+    height: int
+
+    def __repr__(self) -> str:
+        """This stands for the picture in a prompt's text, and so in every hash."""
+        return f"<image {self.digest}>"
+
+    @property
+    def media_type(self) -> str:
+        return "image/png" if self.content.startswith(b"\x89PNG") else "image/jpeg"
 
 
 @dataclass(frozen=True)
@@ -69,6 +88,10 @@ class Column:
     def has_constraints(self) -> bool:
         bounds = (self.minimum, self.maximum, self.max_length)
         return bool(self.enum or self.pattern) or bounds != (None, None, None)
+
+    def image_from(self, content: bytes) -> Image:
+        """That takes Pillow, so an image column is an `ImageColumn` of io/images.py."""
+        raise NotImplementedError
 
     def json_schema(self) -> dict[str, Any]:
         schema: dict[str, Any] = {"type": self.type}

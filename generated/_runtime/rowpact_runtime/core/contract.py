@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
 
-from .columns import DECIMAL_PATTERN, Column, fold_enum
+from .columns import DECIMAL_PATTERN, Column, Image, fold_enum
 
 INTEGER_RANGE = range(-(2**63), 2**63)
 FLOAT32_MAX = 3.4028234663852886e38
@@ -70,6 +70,8 @@ def conform(column: Column, value: Any, read: Reader | None = None) -> Any:
             raise Violation("is missing")
         kind = type(value)
         if not (kind is str and column.type == "string" and value.isascii()):  # The usual case.
+            if column.type == "image":
+                return _image(column, value)
             if kind not in JSON_TYPES.get(column.type, (str,)):
                 raise Violation(f"must be of type {column.type}", value)
             value = _canonical(column, value, read)
@@ -114,6 +116,16 @@ def _canonical(column: Column, value: Any, read: Reader | None) -> Any:
         case "object":
             return {f.name: conform(f, value.get(f.name), read) for f in column.fields}
     return value
+
+
+def _image(column: Column, value: Any) -> Image:
+    if isinstance(value, Image):
+        return value
+    if isinstance(value, dict) and "bytes" in value:  # As Hugging Face's data sets store it.
+        value = value["bytes"]
+    if not isinstance(value, bytes):
+        raise Violation("must be a picture's bytes: a pipeline never fetches an address or a path")
+    return column.image_from(value)
 
 
 def _item(column: Column, index: int, value: Any, read: Reader | None) -> Any:

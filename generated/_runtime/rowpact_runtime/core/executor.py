@@ -14,9 +14,9 @@ from heapq import nsmallest
 from itertools import chain
 from typing import NamedTuple
 
-from .columns import Values
+from .columns import Image, Values
 from .doubts import may_be_cut
-from .engine import CANARY, Answer, Engine, Request, RunStopped, TooSlow, names_context_limit
+from .engine import Answer, Engine, Request, RunStopped, TooSlow, canary_for, names_context_limit
 from .fingerprint import Fingerprint
 from .gate import TRIAL_CALLS, check_trial
 from .identity import digest, request_for
@@ -44,6 +44,16 @@ class Call(NamedTuple):
     inputs: str
     source_rows: list[str]
     failed_before: bool
+    images: tuple[Image, ...] = ()
+
+    @property
+    def request(self) -> Request:
+        return Request(self.key, self.prompt, self.images)
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it holds."""
+        return len(self.prompt) + sum(len(image.content) for image in self.images)
 
 
 class Reply(NamedTuple):
@@ -142,8 +152,8 @@ class Executor:
                 else:
                     failed = bool(found) or any(e.status == "model_error" for e in entries)
                     sources = [row.identity] if row.identity else []
-                    prompt = self._request(row).prompt
-                    calls[key] = Call(key, prompt, self._inputs(row), sources, failed)
+                    _, prompt, images = self._request(row)
+                    calls[key] = Call(key, prompt, self._inputs(row), sources, failed, images)
         self.counts["ledger_hits"] += len(settled)
         return Lookup(settled, calls)
 
@@ -151,8 +161,8 @@ class Executor:
         """A reply for every call, each as soon as it is known."""
         by_key = {call.key: call for call in calls}
         must_check = self.step.format == "vector"
-        fresh = [Request(call.key, call.prompt) for call in calls if not call.failed_before]
-        again = [Request(call.key, call.prompt) for call in calls if call.failed_before]
+        fresh = [call.request for call in calls if not call.failed_before]
+        again = [call.request for call in calls if call.failed_before]
         for key, answer in chain(self._answers(engine, fresh), self._answers_again(engine, again)):
             if must_check and answer.status == "ok":
                 self.step.judge(answer)  # Vectors of another length stop the run here.
@@ -275,7 +285,7 @@ class Executor:
 
     def _require_working(self, engine: Engine) -> None:
         try:
-            list(engine.answer(self.step.task, [CANARY]))
+            list(engine.answer(self.step.task, [canary_for(self.step.task)]))
         except RunStopped:
             raise
         except Exception as error:

@@ -43,6 +43,7 @@ EPOCH_UNITS = {
 }
 STATE_EPOCH = "set `timestamp_format: epoch_seconds` or `epoch_milliseconds` on the source"
 NUMBER_TYPES = frozenset((int, float, Decimal, Digits))
+AS_FOUND = frozenset(("string", "image"))  # Text is not parsed for these types.
 LAST_EXACT_FLOAT = 2**53  # Past this, a float cannot tell whole numbers apart.
 
 
@@ -58,9 +59,11 @@ class Spelling:
         if isinstance(value, str):
             if value in self.null_values:
                 return None
-            return value if column.type == "string" else self._from_text(column, value.strip())
+            return value if column.type in AS_FOUND else self._from_text(column, value.strip())
         kind = type(value)
         if kind is int and column.type == "integer":
+            return value
+        if column.type == "image" and kind is not Violation:
             return value
         if kind is Digits and column.type == "number":
             return _shortest(value)

@@ -1,9 +1,12 @@
 """What a pipeline asks of a language model, whichever engine serves it."""
 
 import re
+from base64 import b64decode
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
+
+from .columns import Image
 
 Format = Literal["text", "json", "vector"]
 Status = Literal["ok", "truncated", "too_long", "model_error"]
@@ -63,6 +66,7 @@ class Task:
     parameters: Parameters = Parameters()
     # No error may quote these prompts. This is never sent, so it is no part of an identity.
     sensitive: bool = False
+    images: int = 0  # The most that a request has. It is no part of an identity either.
 
     def preamble(self) -> str:
         """The shared text as one string, for a model that takes no chat turns."""
@@ -80,10 +84,33 @@ class Task:
 class Request(NamedTuple):
     key: str  # Unique, and the same on every run: with `seed`, it fixes what is sampled.
     prompt: str
+    images: tuple[Image, ...] = ()  # In their order in the prompt, which has the `repr` of each.
+
+    def parts(self) -> list[str | Image]:
+        """The prompt's texts, with its images between them."""
+        parts: list[str | Image] = []
+        rest = self.prompt
+        for image in self.images:
+            text, _, rest = rest.partition(repr(image))
+            parts += [text, image]
+        return [part for part in (*parts, rest) if part]
 
 
-# Asked after a failure, to tell whether the row or the model is to blame.
 CANARY = Request("canary", "Hello")
+RED_PNG = b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQMAAACQp+OdAAAAA1BMVEX/AAAZ4gk3AAAAD0lEQVR42mNg"
+    "GAWjgHwAAAJAAAHgTR1EAAAAAElFTkSuQmCC"
+)
+RED_SQUARE = Image("red", RED_PNG, 64, 64)
+
+
+def canary_for(task: Task) -> Request:
+    """Asked after a failure, to tell whether the row or the model is to blame.
+
+    It has as many images as a row's request, since a model may refuse those and take text.
+    """
+    images = (RED_SQUARE,) * task.images
+    return Request(CANARY.key, "".join(map(repr, images)) + CANARY.prompt, images)
 
 
 class Answer(NamedTuple):

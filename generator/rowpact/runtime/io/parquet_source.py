@@ -28,6 +28,7 @@ from .source import (
 )
 
 BATCH_ROWS = 2048
+BATCH_ROWS_WITH_IMAGES = 8
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # What Arrow raises for a value that Python has no form for.
 UNCONVERTIBLE = (OverflowError, ValueError, LookupError, pa.ArrowException)
@@ -58,7 +59,9 @@ class ParquetSource(FileSource):
             wanted = {name: names[position] for name, position in positions.items()}
             groups = range(split.start, split.end or file.num_row_groups)
             before = sum(file.metadata.row_group(group).num_rows for group in range(split.start))
-            for number, found in enumerate(records(file, wanted, groups), before + 1):
+            has_images = any(column.type == "image" for column in columns)
+            size = BATCH_ROWS_WITH_IMAGES if has_images else BATCH_ROWS
+            for number, found in enumerate(records(file, wanted, groups, size), before + 1):
                 place = Place(split.name, 0, "row", number)
                 yield checked_row(columns, given | found, place, self.spelling)
 
@@ -81,12 +84,14 @@ def opened(name: str, stream: IO[bytes]) -> Iterator[Any]:
             raise RunStopped(f"{name} is damaged or is not Parquet: {cause}") from None
 
 
-def records(file: Any, wanted: dict[str, str], groups: range) -> Iterator[Values]:
+def records(
+    file: Any, wanted: dict[str, str], groups: range, size: int = BATCH_ROWS
+) -> Iterator[Values]:
     """Rows under the keys of `wanted`, whose values are the file's names.
 
     A Violation stands in for a value that cannot be read, and rejects its row.
     """
-    for batch in file.iter_batches(BATCH_ROWS, groups, sorted(set(wanted.values()))):
+    for batch in file.iter_batches(size, groups, sorted(set(wanted.values()))):
         arrays = [_python_values(batch.column(name)) for name in wanted.values()]
         rows = zip(*arrays, strict=True) if arrays else repeat((), batch.num_rows)
         yield from (dict(zip(wanted, values, strict=True)) for values in rows)

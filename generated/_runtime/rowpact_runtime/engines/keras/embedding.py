@@ -48,7 +48,7 @@ class EmbeddingEngine:
     def answer(self, task: Task, requests: Sequence[Request]) -> Iterator[tuple[str, Answer]]:
         self._check(task)
         texts = {}
-        for key, prompt in requests:
+        for key, prompt, _ in requests:
             if refusal := not_text(prompt):
                 yield key, refusal
             else:

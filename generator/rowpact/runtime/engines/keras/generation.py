@@ -32,7 +32,7 @@ class GenerationEngine:
             )
         rules = self.rules(task)
         rows = []
-        for key, prompt in requests:
+        for key, prompt, _ in requests:
             if refusal := not_text(prompt):
                 yield key, refusal
                 continue
