@@ -16,6 +16,11 @@ TITLES = {
     "ColumnSpec": "Column",
     "VariableSpec": "Run variable",
     "StepSpec": "Step",
+    "SplitSpec": "Split step",
+    "ExplodeSpec": "Explode step",
+    "KeepSpec": "Keep step",
+    "CollectSpec": "Collect step",
+    "PythonSpec": "Python step",
     "ParametersSpec": "Parameters",
     "WindowedFileSink": "File sink",
 }
@@ -73,6 +78,8 @@ def _takes(field: Schema) -> str:
         return " or ".join(_takes(choice) for choice in choices if choice.get("type") != "null")
     if values := field.get("enum") or ("const" in field and [field["const"]]):
         return ", ".join(f"`{json.dumps(value).strip(chr(34))}`" for value in values)
+    if "at_least" in field.get("properties", ()):
+        return "[conditions](#conditions)"
     if "file" in field.get("properties", ()):
         return "text or `{file: PATH}`"
     if isinstance(kind := field["type"], list):

@@ -7,6 +7,7 @@ sync:
   - ../../_runtime/rowpact_runtime/__init__.py
   - ../../_runtime/rowpact_runtime/core/__init__.py
   - ../../_runtime/rowpact_runtime/core/columns.py
+  - ../../_runtime/rowpact_runtime/core/conditions.py
   - ../../_runtime/rowpact_runtime/core/contract.py
   - ../../_runtime/rowpact_runtime/core/engine.py
   - ../../_runtime/rowpact_runtime/core/fingerprint.py

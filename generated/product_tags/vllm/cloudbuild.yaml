@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:bc7804813bbc"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:f3c94c895c9a"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:bc7804813bbc"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:f3c94c895c9a"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:15dcdcea9c45"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:6a62bcb67bf5"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:15dcdcea9c45"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:6a62bcb67bf5"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

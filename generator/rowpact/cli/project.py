@@ -10,9 +10,10 @@ from rowpact.console.errors import WrongCall
 from rowpact.job.job import Job
 from rowpact.job.resolve import resolve
 from rowpact.platforms.answers import check_answers
+from rowpact.platforms.features import lacking
 from rowpact.platforms.modes import check_mode
 from rowpact.platforms.overlaps import Overlaps
-from rowpact.platforms.registry import platform_of, read_spec
+from rowpact.platforms.registry import capabilities_of, platform_of, read_spec
 from rowpact.spec.problems import Diagnostic, Problem, SpecError, suggest
 
 
@@ -45,7 +46,7 @@ def examine(files: Iterable[Path]) -> tuple[list[Job], list[Diagnostic]]:
             diagnostics += error.diagnostics
             continue
         resolved = resolve(file)
-        problems = [problem for job in resolved for problem in platform_of(job).check(job)]
+        problems = [problem for job in resolved for problem in _platform_problems(job)]
         problems += [problem for job in resolved for problem in check_mode(job)]
         problems += [problem for job in resolved for problem in check_answers(job)]
         problems += [problem for job in resolved for problem in overlaps.check(job)]
@@ -54,6 +55,12 @@ def examine(files: Iterable[Path]) -> tuple[list[Job], list[Diagnostic]]:
         diagnostics += [*file.diagnostics, *file.diagnose(problems)]
         jobs += resolved
     return jobs, sorted(set(diagnostics))
+
+
+def _platform_problems(job: Job) -> list[Problem]:
+    """A platform's own checks may assume that it has all that the steps use."""
+    refused = list(lacking(job, capabilities_of(job).step_features))
+    return refused or list(platform_of(job).check(job))
 
 
 def load_jobs(paths: Sequence[Path], target: str | None = None) -> list[Job]:

@@ -1,12 +1,15 @@
 """One target of one spec, with its prompts, schemas and names worked out."""
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Generic
 
 from typing_extensions import TypeVar
 
+from rowpact.job.stages import Stage
 from rowpact.runtime.core.columns import Column, Values
 from rowpact.runtime.core.steps import Step
 from rowpact.runtime.core.variables import Variable
@@ -26,14 +29,43 @@ class Job(Generic[T]):
     target_name: str
     target: T
     input: tuple[Column, ...]
-    steps: tuple[Step, ...]
-    output: tuple[Column, ...]  # The sink's columns: input that is not sensitive, then the steps'.
+    stages: tuple[Stage, ...]  # One for each of the spec's steps.
+    output: tuple[Column, ...]  # The last stage's columns, but for the sensitive and dropped ones.
+    withheld: frozenset[str]  # The names of the columns that no reject, report or log may show.
     standalone: bool = False  # The runtime is in the target's own folder, and not the project's.
     vars: Values = field(default_factory=dict)  # For commands that read the source themselves.
 
     @property
     def variables(self) -> tuple[Variable, ...]:
         return run_variables(self.target)
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        """The steps that ask a model."""
+        return tuple(stage.step for stage in self.stages if isinstance(stage.step, Step))
+
+    @property
+    def has_only_model_steps(self) -> bool:
+        return len(self.steps) == len(self.stages)
+
+    @property
+    def published_steps(self) -> tuple[Step, ...]:
+        """The model steps that each output row went through itself, and not by its pieces."""
+        return tuple(s.step for s in self.stages if isinstance(s.step, Step) and not s.is_collected)
+
+    def with_steps(self, steps: Iterable[Step]) -> "Job[T]":
+        """The job with these in place of the model steps, and the columns, of their names."""
+        by_name = {step.name: step for step in steps}
+        changed = {column.name: column for step in by_name.values() for column in step.output}
+
+        def updated(columns: Iterable[Column]) -> tuple[Column, ...]:
+            return tuple(replace(changed.get(c.name, c), nullable=c.nullable) for c in columns)
+
+        stages = tuple(
+            replace(s, step=by_name.get(s.name, s.step), columns=updated(s.columns))
+            for s in self.stages
+        )
+        return replace(self, stages=stages, output=updated(self.output))
 
     @property
     def name(self) -> str:
@@ -63,3 +95,7 @@ class Job(Generic[T]):
     def key_path(self, *keys: str | int) -> KeyPath:
         """Where in the spec one of this target's keys is, for a Problem."""
         return ("targets", self.target_name, *keys)
+
+    def step_path(self, name: str, *keys: str | int) -> KeyPath:
+        """Where in the spec a step or one of its keys is."""
+        return ("steps", [stage.name for stage in self.stages].index(name), *keys)

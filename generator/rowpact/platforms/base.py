@@ -42,6 +42,7 @@ class Capabilities:
     has_provenance: bool = False
     limits_cost: bool = False  # It honours `max_cost`.
     run_options: frozenset[str] = frozenset()  # The fields of RunOptions that `run` honours.
+    step_features: frozenset[str] = frozenset()  # Those of features.ALL that it has.
     smoke_extras: tuple[str, ...] = ()  # The extras of rowpact that `smoke` needs.
 
 

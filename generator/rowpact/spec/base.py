@@ -141,6 +141,10 @@ class PricedModel(SpecModel):
     )
 
 
+class SinkSpec(SpecModel):
+    drop: Texts = Field((), description="Columns to leave out of the output.")
+
+
 class Typed(Protocol):
     """A source or a sink."""
 
@@ -180,6 +184,10 @@ class TargetBase(SpecModel):
         if not (isinstance(model, PricedModel) and model.price):
             return None
         return Price(model.price.input, model.price.output or 0.0)
+
+    @property
+    def dropped_columns(self) -> tuple[str, ...]:
+        return self.sink.drop if isinstance(self.sink, SinkSpec) else ()
 
     def model_for(self, step: str) -> SpecModel | None:
         return self.models.get(step, self.model)

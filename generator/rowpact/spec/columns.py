@@ -1,6 +1,6 @@
 """Columns as a spec declares them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -114,7 +114,8 @@ class ColumnSpec(SpecModel):
     nullable: bool = Field(False, description="Whether the value may be null.")
     key: bool = Field(False, description="Input only: a null or repeated key rejects those rows.")
     sensitive: bool = Field(
-        False, description="Input only: reaches prompts, but not the output, the rejects or a log."
+        False,
+        description="For input and Python steps: reaches prompts, but not the output, the rejects or a log.",
     )
     enum: Enum | None = Field(
         None,
@@ -175,17 +176,20 @@ def to_columns(specs: Mapping[str, ColumnSpec]) -> tuple[Column, ...]:
 
 
 def check_columns(
-    specs: Mapping[str, ColumnSpec], path: KeyPath, *, is_input: bool = False
+    specs: Mapping[str, ColumnSpec], path: KeyPath, *, allowed: Container[str] = ()
 ) -> Iterator[Problem]:
+    """`allowed` says which of `key` and `sensitive` these columns may have."""
     seen: dict[str, str] = {}
     for name, spec in specs.items():
         if (other := seen.setdefault(name.lower(), name)) != name:
             message = f"`{name}` and `{other}` differ only in case, which tables ignore"
             yield Problem((*path, name), message, at_key=True)
-        yield from _check_column(spec, (*path, name), is_input)
+        yield from _check_column(spec, (*path, name), allowed)
 
 
-def _check_column(spec: ColumnSpec, path: KeyPath, is_input: bool = False) -> Iterator[Problem]:
+def _check_column(
+    spec: ColumnSpec, path: KeyPath, allowed: Container[str] = ()
+) -> Iterator[Problem]:
     for key, types in APPLIES_TO.items():
         if getattr(spec, key) is not None and spec.type not in types:
             message = f"`{key}` is not for {spec.type} columns, only for: {', '.join(types)}"
@@ -199,7 +203,7 @@ def _check_column(spec: ColumnSpec, path: KeyPath, is_input: bool = False) -> It
         elif spec.scale > spec.precision:
             yield Problem((*path, "scale"), "`scale` is above `precision`, which counts all digits")
     for key in ("key", "sensitive"):
-        if getattr(spec, key) and not is_input:
+        if getattr(spec, key) and key not in allowed:
             yield Problem((*path, key), f"only a column of `input` can have `{key}`", at_key=True)
     if spec.key and (spec.nullable or spec.type in NEEDS):
         yield Problem((*path, "key"), "a key cannot be nullable, an array, an object or a vector")

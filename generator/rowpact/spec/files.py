@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from rowpact.runtime.core.spellings import EPOCH_UNITS
-from rowpact.spec.base import Line, SpecModel, Texts, invalid
+from rowpact.spec.base import Line, SinkSpec, SpecModel, Texts, invalid
 from rowpact.spec.modes import SinkWithMode
 
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t"}
@@ -176,5 +176,5 @@ class FileSink(SinkWithMode):
         return self
 
 
-class StdoutSink(SpecModel):
+class StdoutSink(SinkSpec):
     type: Literal["stdout"] = Field(description="Print each output row as a line of JSON.")

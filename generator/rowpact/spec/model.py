@@ -8,7 +8,7 @@ from pydantic import Field, create_model
 
 from rowpact.spec.base import SpecModel, TargetBase, Vars, matching
 from rowpact.spec.columns import Columns
-from rowpact.spec.steps import StepSpec
+from rowpact.spec.stages import AnyStepSpec
 
 SpecName = Annotated[
     str,
@@ -49,8 +49,8 @@ class Spec(SpecModel):
         {}, description="Constants for the targets' text, and variables that each run is given."
     )
     input: Columns = Field(description="The columns to read. They pass through to the output.")
-    steps: tuple[StepSpec, ...] = Field(
-        min_length=1, max_length=100, description="The questions to ask of each row, in order."
+    steps: tuple[AnyStepSpec, ...] = Field(
+        min_length=1, max_length=100, description="What to do with each row, in order."
     )
     quality: Quality = Field(default_factory=Quality, description="When a batch run may publish.")
     targets: dict[TargetName, TargetBase]

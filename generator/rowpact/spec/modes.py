@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from rowpact.spec.base import Count, Name, SpecModel, invalid, matching
+from rowpact.spec.base import Count, Name, SinkSpec, invalid, matching
 
 Mode = Literal["replace", "merge", "replace_partitions"]
 
@@ -29,7 +29,7 @@ Properties = Annotated[
 ]
 
 
-class SinkWithMode(SpecModel):
+class SinkWithMode(SinkSpec):
     mode: Mode = Field(
         "replace",
         description="What a batch run replaces: the whole output, the rows that it read (`merge`, "

@@ -2,50 +2,53 @@
 
 import re
 from collections.abc import Container, Iterator, Mapping
-from dataclasses import replace
 
 from rowpact.runtime.core.columns import Column
 from rowpact.spec.columns import check_columns, to_columns
+from rowpact.spec.conditions import check_conditions, column_at, narrowed
+from rowpact.spec.flow import Scope, conditions_of, new_names, scopes, used_names
 from rowpact.spec.model import Spec
 from rowpact.spec.problems import KeyPath, Problem, suggest
+from rowpact.spec.stages import (
+    AnyStepSpec,
+    CollectSpec,
+    ExplodeSpec,
+    KeepSpec,
+    PythonSpec,
+    SplitSpec,
+)
 from rowpact.spec.steps import StepSpec
 from rowpact.spec.templates import parse_template, slots
-from rowpact.spec.values import check_row, check_value, unknown_column
+from rowpact.spec.values import check_row, unknown_column
 
 NOT_FOR_EMBEDDING = ("prompt", "system", "examples", "parameters", "format", "allow_truncated")
 
 
 def check_spec(spec: Spec) -> Iterator[Problem]:
-    problems = list(check_columns(spec.input, ("input",), is_input=True))
+    problems = list(check_columns(spec.input, ("input",), allowed=("key", "sensitive")))
     for index, step in enumerate(spec.steps):
-        problems += check_columns(step.output, ("steps", index, "output"))
+        if isinstance(step, StepSpec | PythonSpec):
+            allowed = ("sensitive",) if isinstance(step, PythonSpec) else ()
+            problems += check_columns(step.output, ("steps", index, "output"), allowed=allowed)
     columns_are_sound = not problems
     yield from problems
     yield from _check_names(spec)
-    for index, step in enumerate(spec.steps):
-        yield from _check_kind(step, ("steps", index))
-        yield from _check_references(spec, index)
+    yield from _check_models(spec)
+    *before, last = scopes(spec)
+    for index, (step, scope) in enumerate(zip(spec.steps, before, strict=True)):
+        path, known = ("steps", index), scope.seen_by(step)
+        key = "keep" if isinstance(step, KeepSpec) else "when"
+        for problem in check_conditions(conditions_of(step), known, (*path, key)):
+            if columns_are_sound or problem.at_key:  # A value cannot be typed by a wrong column.
+                yield problem
+        if not isinstance(step, StepSpec):
+            yield from _check_stage(step, scope, path)
+            continue
+        yield from _check_kind(step, path)
+        yield from _check_references(step, narrowed(known, step.when), path)
         if columns_are_sound:
-            yield from _check_values(step, columns_before(spec, index), ("steps", index))
-
-
-def columns_before(spec: Spec, index: int) -> dict[str, Column]:
-    """The columns that a step sees. Those of a step that may have been skipped are nullable."""
-    columns = list(to_columns(spec.input))
-    for earlier in spec.steps[:index]:
-        skipped = not _always_ran(earlier, spec.steps[index])
-        columns += [
-            replace(column, nullable=True) if skipped else column
-            for column in to_columns(earlier.output)
-        ]
-    return {column.name: column for column in columns}
-
-
-def _always_ran(earlier: StepSpec, step: StepSpec) -> bool:
-    return all(
-        name in step.when and set(step.when[name]) <= set(values)
-        for name, values in earlier.when.items()
-    ) or any(name in earlier.output and None not in values for name, values in step.when.items())
+            yield from _check_examples(step, known, path)
+    yield from _check_drops(spec, last)
 
 
 def _check_names(spec: Spec) -> Iterator[Problem]:
@@ -55,19 +58,69 @@ def _check_names(spec: Spec) -> Iterator[Problem]:
         if step.name.lower() in names:
             yield Problem(("steps", index, "name"), f"another step is named `{step.name}`")
         names.add(step.name.lower())
-        for name in step.output:
+        for name in new_names(step):
             if name.lower() in owners:
                 message = f"{owners[name.lower()]} already has a column `{name}`: rename one"
-                yield Problem(("steps", index, "output", name), message, at_key=True)
-        owners |= dict.fromkeys(map(str.lower, step.output), f"step `{step.name}`")
-    step_names = [step.name for step in spec.steps]
+                yield Problem(("steps", index, *_where_named(step, name)), message, at_key=True)
+            elif isinstance(step, CollectSpec):
+                owners[name.lower()] = f"step `{step.name}`"
+        owners |= dict.fromkeys(map(str.lower, new_names(step)), f"step `{step.name}`")
+
+
+def _where_named(step: AnyStepSpec, column: str) -> KeyPath:
+    if isinstance(step, SplitSpec | ExplodeSpec):
+        return ("into",)
+    return ("collect" if isinstance(step, CollectSpec) else "output", column)
+
+
+def _check_models(spec: Spec) -> Iterator[Problem]:
+    asking = [step.name for step in spec.steps if isinstance(step, StepSpec)]
+    others = [step.name for step in spec.steps if step.name not in asking]
+    if not asking:
+        yield Problem(("steps",), "a spec needs a step with `prompt` or `embed`", at_key=True)
     for target_name, target in spec.targets.items():
         path = ("targets", target_name)
-        for name in (name for name in target.models if name not in step_names):
-            message = f"no step is named `{name}`; {suggest(name, step_names)}"
+        for name in (name for name in target.models if name not in asking):
+            message = f"no step is named `{name}`; {suggest(name, asking)}"
+            message = f"step `{name}` asks no model" if name in others else message
             yield Problem((*path, "models", name), message, at_key=True)
-        if not target.model and (bare := [n for n in step_names if n not in target.models]):
+        if not target.model and (bare := [n for n in asking if n not in target.models]):
             yield Problem(path, f"step `{bare[0]}` has no model: add `model`", at_key=True)
+
+
+def _check_drops(spec: Spec, last: Scope) -> Iterator[Problem]:
+    published = [name for name, column in last.columns.items() if not column.sensitive]
+    for target_name, target in spec.targets.items():
+        path = ("targets", target_name, "sink", "drop")
+        for name in (name for name in target.dropped_columns if name not in last.columns):
+            yield Problem(path, f"the output has no column `{name}`; {suggest(name, published)}")
+        if not set(published) - set(target.dropped_columns):
+            yield Problem(path, "every column is dropped or sensitive, so the output has none")
+
+
+def _check_stage(step: AnyStepSpec, scope: Scope, path: KeyPath) -> Iterator[Problem]:
+    known = scope.columns
+    if isinstance(step, PythonSpec):
+        yield from (unknown_column(n, known, (*path, "uses")) for n in step.uses if n not in known)
+    elif isinstance(step, CollectSpec):
+        if not scope.source:
+            message = "there are no pieces to collect: put a `split` or an `explode` first"
+            yield Problem((*path, "collect"), message, at_key=True)
+        for name, item in step.collect.items():
+            try:
+                column_at(known, item)
+            except LookupError as error:
+                yield Problem((*path, "collect", name), str(error))
+    elif isinstance(step, SplitSpec | ExplodeSpec):
+        key, wanted = ("split", "string") if isinstance(step, SplitSpec) else ("explode", "array")
+        (name,) = used_names(step, scope)
+        if name not in known:
+            yield unknown_column(name, known, (*path, key))
+        elif known[name].type != wanted:
+            message = f"`{key}` takes a column of type {wanted}, and `{name}` is {known[name].type}"
+            yield Problem((*path, key), message)
+        elif known[name].key:
+            yield Problem((*path, key), f"`{name}` is a key, which every piece must keep")
 
 
 def _check_kind(step: StepSpec, path: KeyPath) -> Iterator[Problem]:
@@ -91,33 +144,30 @@ def _check_kind(step: StepSpec, path: KeyPath) -> Iterator[Problem]:
         yield Problem((*path, "system"), message)
 
 
-def _check_references(spec: Spec, index: int) -> Iterator[Problem]:
-    step, path = spec.steps[index], ("steps", index)
-    nullable = {name: column.nullable for name, column in spec.input.items()}
-    for earlier in spec.steps[:index]:
-        skipped = not _always_ran(earlier, step)
-        nullable |= {name: skipped or column.nullable for name, column in earlier.output.items()}
-    for name, values in step.when.items():
-        if name not in nullable:
-            yield unknown_column(name, nullable, (*path, "when", name), at_key=True)
-        elif None not in values:
-            nullable[name] = False
+def _check_references(
+    step: StepSpec, known: Mapping[str, Column], path: KeyPath
+) -> Iterator[Problem]:
     template_path = (*path, "prompt" if step.prompt else "embed")
     used = slots(parse_template(step.template))
     if step.template and not used:
         message = "the text has no {{ column }}, so every row asks the same question"
         yield Problem(template_path, message, warning=True)
-    elif literal := _in_single_braces(step.template, nullable):
+    elif literal := _in_single_braces(step.template, known):
         message = (
             f"`{{{literal}}}` reaches the model as typed: for the column, write {{{{ {literal} }}}}"
         )
         yield Problem(template_path, message, warning=True)
     for slot in used:
-        if slot.column not in nullable:
-            yield unknown_column(slot.column, nullable, template_path)
-        elif nullable[slot.column] and slot.default is None:
-            fix = f"{{{{ {slot.column} | default('none') }}}}"
-            yield Problem(template_path, f"`{slot.column}` can be null: write {fix}")
+        try:
+            column = column_at(known, slot.path)
+        except LookupError as error:
+            yield Problem(template_path, str(error))
+            continue
+        if slot.join is not None and column.type != "array":
+            yield Problem(template_path, f"`join` takes an array, and `{slot.path}` is not one")
+        elif column.nullable and slot.default is None:
+            fix = f"{{{{ {slot.path} | default('none') }}}}"
+            yield Problem(template_path, f"`{slot.path}` can be null: write {fix}")
 
 
 def _in_single_braces(template: str, columns: Container[str]) -> str | None:
@@ -125,16 +175,9 @@ def _in_single_braces(template: str, columns: Container[str]) -> str | None:
     return next((name for name in names if name in columns), None)
 
 
-def _check_values(step: StepSpec, known: Mapping[str, Column], path: KeyPath) -> Iterator[Problem]:
-    for name, values in step.when.items():
-        if name not in known:
-            continue
-        if known[name].type in ("array", "object", "vector") and values != (None,):
-            yield Problem((*path, "when", name), f"`when` cannot compare the {known[name].type}")
-            continue
-        for value in values:
-            column = replace(known[name], nullable=True)
-            yield from check_value(column, value, (*path, "when", name))
+def _check_examples(
+    step: StepSpec, known: Mapping[str, Column], path: KeyPath
+) -> Iterator[Problem]:
     used = [slot.column for slot in slots(parse_template(step.template)) if slot.column in known]
     output = {column.name: column for column in to_columns(step.output)}
     for index, example in enumerate(step.examples):

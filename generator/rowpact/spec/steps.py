@@ -1,12 +1,13 @@
-"""Steps as a spec declares them."""
+"""Steps that ask a model, as a spec declares them."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema
 
 from rowpact.runtime.core.engine import Format, Parameters
-from rowpact.spec.base import Count, Name, SpecModel, Texts, invalid, one_or_many
+from rowpact.spec.base import Count, Name, SpecModel, Texts, invalid
 from rowpact.spec.columns import Columns
+from rowpact.spec.conditions import Condition
 from rowpact.spec.includes import FILE_NAME, included_text
 from rowpact.spec.templates import parse_template
 
@@ -44,9 +45,6 @@ Template = Annotated[
         }
     ),
 ]
-Condition = Annotated[
-    tuple[str | None, ...], Field(min_length=1), BeforeValidator(one_or_many), WithJsonSchema({})
-]
 
 
 class ParametersSpec(SpecModel):
@@ -70,7 +68,8 @@ class Example(SpecModel):
 class StepSpec(SpecModel):
     name: Name = Field(description="Names the step in rejects and in a target's `models`.")
     when: dict[str, Condition] = Field(
-        {}, description="Run only where each column has the value, or one of a list of values."
+        {},
+        description="Run only where each column has the value, one of a list, or meets a comparison.",
     )
     system: Template | None = Field(None, description="Instructions that every row shares.")
     examples: tuple[Example, ...] = Field((), description="Solved rows to show the model first.")

@@ -10,9 +10,10 @@ from rowpact.spec.problems import suggest
 QUOTED = r"""(?:'[^']*'|"[^"]*")"""
 OPENING = re.compile(r"\{\{(?!\{)")
 LITERAL = re.compile(rf"\s*({QUOTED})\s*\}}\}}")
-COLUMN = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_]*)")
+COLUMN = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_]*(?:\.[A-Za-z_][A-Za-z0-9_]*)*)")
 FILTER = re.compile(rf"\s*\|\s*(\w+)\s*(?:\(\s*({QUOTED}|[^()]*?)\s*\))?")
 CLOSING = re.compile(r"\s*\}\}")
+ESCAPES = {r"\n": "\n", r"\t": "\t", r"\\": "\\"}  # In the argument of `join`.
 
 
 def parse_template(text: str) -> Prompt:
@@ -39,7 +40,8 @@ def _placeholder(text: str, start: int) -> tuple[str | Slot, int]:
     if literal := LITERAL.match(text, start):
         return literal[1][1:-1], literal.end()
     if column := COLUMN.match(text, start):
-        slot, position = Slot(column[1]), column.end()
+        name, *fields = column[1].split(".")
+        slot, position = Slot(name, fields=tuple(fields)), column.end()
         while found := FILTER.match(text, position):
             slot, position = _filtered(slot, found[1], found[2] or ""), found.end()
         if closing := CLOSING.match(text, position):
@@ -60,4 +62,10 @@ def _filtered(slot: Slot, name: str, argument: str) -> Slot:
         if not re.fullmatch(QUOTED, argument):
             raise ValueError("`default` takes quoted text: default('none')")
         return slot if slot.default is not None else replace(slot, default=argument[1:-1])
-    raise ValueError(f"unknown filter `{name}`; {suggest(name, ['truncate', 'default'])}")
+    if name == "join":
+        if not re.fullmatch(QUOTED, argument):
+            raise ValueError("`join` takes the quoted text to put between the items: join(', ')")
+        if slot.truncate or slot.join is not None:
+            raise ValueError("`join` needs the array itself: put it before the other filters")
+        return replace(slot, join=re.sub(r"\\[nt\\]", lambda m: ESCAPES[m[0]], argument[1:-1]))
+    raise ValueError(f"unknown filter `{name}`; {suggest(name, ['truncate', 'default', 'join'])}")

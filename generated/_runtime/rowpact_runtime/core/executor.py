@@ -126,8 +126,8 @@ class Executor:
         return served
 
     def route(self, row: Row) -> Row | Waiting:
-        """The row itself if it needs no answer, because it is rejected or `when` skips it."""
-        if row.reject:
+        """The row itself if it needs no answer, as it is rejected, set aside or skipped."""
+        if row.reject or row.aside:
             return row
         if self.step.when and not self.step.applies_to(row.values):
             return skipped(row, self.step)
@@ -293,7 +293,8 @@ class Executor:
             raise RunStopped(message) from error
 
     def _request(self, row: Row) -> Request:
-        return request_for(self.step, row.values, f"{row.identity}-{row.copy}")
+        sample = row.piece.sample if row.piece else f"{row.identity}-{row.copy}"
+        return request_for(self.step, row.values, sample)
 
     @cached_property
     def _used_columns(self) -> list[str]:

@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from .columns import Values
+from .conditions import value_at
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,12 @@ class Slot:
     column: str
     truncate: int | None = None
     default: str | None = None
+    fields: tuple[str, ...] = ()  # The way into an object: `risk.title` has the one field `title`.
+    join: str | None = None  # What stands between the items of an array. Null items are left out.
+
+    @property
+    def path(self) -> str:
+        return ".".join((self.column, *self.fields))
 
 
 Prompt = tuple[str | Slot, ...]
@@ -29,6 +36,10 @@ def text_form(value: Any) -> str:
 
 def _fill(slot: Slot, row: Values) -> str:
     value = row[slot.column]
+    if slot.fields:
+        value = value_at(value, slot.fields)
+    if slot.join is not None and value is not None:
+        value = slot.join.join(text_form(item) for item in value if item is not None)
     return slot.default or "" if value is None else text_form(value)[: slot.truncate]
 
 

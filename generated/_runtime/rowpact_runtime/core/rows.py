@@ -9,6 +9,8 @@ from .contract import Violation, conform
 from .spellings import Spelling
 from .steps import Reject, Step
 
+# A dropped row has only the values of its key. A held one waits for `collect` to bring its pieces.
+DROPPED, HELD = "dropped", "held"
 REJECT_COLUMNS = (
     Column("row", "object"),
     Column("step", "string", nullable=True),
@@ -31,8 +33,15 @@ class Place(NamedTuple):
         return f"{self.source}, {self.unit} {self.number}{after}"
 
 
+class Piece(NamedTuple):
+    """Which part of its source row a row is, after `split` or `explode`."""
+
+    indexes: tuple[int, ...]  # One for each of those steps. They sort in the source's order.
+    sample: str  # Gives it a sample of its own above temperature 0, wherever in the row it moves.
+
+
 class Row(NamedTuple):
-    """A rejected row stays in the flow, so that no branch of a pipeline can lose it."""
+    """A rejected or dropped row stays in the flow, so that no branch of a pipeline can lose it."""
 
     values: Values
     place: Place
@@ -41,6 +50,12 @@ class Row(NamedTuple):
     # It is empty in a job that has no key and samples nothing.
     identity: str = ""
     copy: int = 0  # Tells apart the rows of one identity.
+    piece: Piece | None = None  # None for a whole source row.
+    aside: str = ""  # DROPPED or HELD, for a row that is no reject but takes part in no step.
+
+    @property
+    def is_live(self) -> bool:
+        return not (self.reject or self.aside)
 
 
 def checked_row(columns: Sequence[Column], found: Values, place: Place, spelling: Spelling) -> Row:
@@ -68,13 +83,13 @@ def bad_input(row: Row, problem: str) -> Row:
 
 
 def rejected(row: Row, reject: Reject) -> Row:
-    return Row(row.values, row.place, reject, row.identity, row.copy)
+    return Row(row.values, row.place, reject, row.identity, row.copy, row.piece)
 
 
 def answered(row: Row, verdict: Values | Reject) -> Row:
     if isinstance(verdict, Reject):
         return rejected(row, verdict)
-    return Row(row.values | verdict, row.place, None, row.identity, row.copy)
+    return Row(row.values | verdict, row.place, None, row.identity, row.copy, row.piece)
 
 
 def skipped(row: Row, step: Step) -> Row:

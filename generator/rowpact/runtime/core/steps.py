@@ -2,16 +2,18 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from .columns import Column, Values, object_schema
+from .conditions import Conditions, holds
 from .contract import Digits, Violation, conform, without_repeats
 from .engine import Answer, Format, Parameters, RunStopped, Task
 from .prompts import Prompt
 
+SPLIT_ADVICE = " (a `split` step before this one cuts a long text into pieces)"
 WHITE_SPACE = " \t\r\n"
 FENCE = re.compile(r"```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?(.*)```", re.DOTALL)
 # How reasoning models mark their thinking. The second tag of each pair is Gemma 4's.
@@ -34,7 +36,7 @@ class Reject(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Step:
     name: str
-    when: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    when: Conditions = field(default_factory=dict)
     system: str = ""
     examples: tuple[tuple[str, str], ...] = ()
     prompt: Prompt
@@ -57,13 +59,15 @@ class Step:
         )
 
     def applies_to(self, row: Values) -> bool:
-        return all(row[column] in values for column, values in self.when.items())
+        return holds(self.when, row)
 
     def judge(self, answer: Answer) -> Values | Reject:
         """The step's output columns, or why the row is rejected."""
         if answer.status in ("too_long", "model_error"):
             detail = "withheld: it may quote a sensitive column" if self.sensitive else answer.text
-            return Reject(self.name, answer.status, _storable(detail))
+            if answer.status == "too_long":
+                detail += SPLIT_ADVICE
+            return Reject(self.name, answer.status, storable(detail))
         text = without_thinking(answer.text)
         is_cut = answer.status == "truncated"
         if THINKING_OPENS.match(text) or (is_cut and not text):
@@ -83,7 +87,7 @@ class Step:
             return self._reject("invalid_output", detail, answer)
 
     def _reject(self, reason: str, detail: str, answer: Answer) -> Reject:
-        return Reject(self.name, reason, detail, None if self.sensitive else _storable(answer.text))
+        return Reject(self.name, reason, detail, None if self.sensitive else storable(answer.text))
 
     def _read(self, text: str) -> Values:
         first = self.output[0]
@@ -104,7 +108,7 @@ class Step:
 
 
 def output_columns(input_columns: Sequence[Column], steps: Sequence[Step]) -> tuple[Column, ...]:
-    """The sink's columns. Those of a step that may be skipped are nullable."""
+    """The columns that model steps alone give. Those of a step that may be skipped are nullable."""
     added = (replace(c, nullable=c.nullable or bool(s.when)) for s in steps for c in s.output)
     return *(column for column in input_columns if not column.sensitive), *added
 
@@ -117,16 +121,16 @@ def withheld_columns(input_columns: Sequence[Column], steps: Sequence[Step]) -> 
     answers = (column for step in steps if step.sensitive for column in step.output)
     return frozenset(
         [column.name for column in input_columns if column.sensitive]
-        + [column.name for column in answers if _can_quote(column)]
+        + [column.name for column in answers if can_quote(column)]
     )
 
 
-def _can_quote(column: Column) -> bool:
+def can_quote(column: Column) -> bool:
     """An enum or a boolean holds only what the spec itself spells out."""
     if column.items:
-        return _can_quote(column.items)
+        return can_quote(column.items)
     if column.fields:
-        return any(map(_can_quote, column.fields))
+        return any(map(can_quote, column.fields))
     return not column.enum and column.type != "boolean"
 
 
@@ -148,7 +152,7 @@ def _unfenced(text: str) -> str:
     return fenced[1].strip(WHITE_SPACE) if fenced and "```" not in fenced[1] else text
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     """Half of a surrogate pair has no UTF-8 form, so it is written as its escape."""
     return text.encode(errors="backslashreplace").decode()
 

@@ -47,8 +47,8 @@ def run_entries(entries: Sequence[Entry], display: Progress, fresh: bool) -> lis
     for name, job, labelled, models in entries:
         # Steps after the last scored one would be paid for and never read.
         scored = {column.name for column in labelled.columns}
-        last = max(i for i, s in enumerate(job.steps) if scored & {c.name for c in s.output})
-        trial = asker.run(replace(job, steps=job.steps[: last + 1]), models, labelled.rows)
+        last = max(i for i, s in enumerate(job.stages) if scored.intersection(s.adds))
+        trial = asker.run(replace(job, stages=job.stages[: last + 1]), models, labelled.rows)
         candidates.append(Candidate(name, job, labelled, trial))
     return candidates
 

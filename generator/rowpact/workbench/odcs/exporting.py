@@ -1,6 +1,7 @@
 """A job's output, as a data contract."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from open_data_contract_standard.model import OpenDataContractStandard
@@ -21,16 +22,18 @@ def export_contract(jobs: Sequence[Job], version: str) -> OpenDataContractStanda
     declared = dict(job.spec.input)
     makers: dict[str, str] = {}
     for step in job.spec.steps:
-        declared |= step.output
-        makers |= dict.fromkeys(step.output, step.name)
-    properties = [_property(column, declared[column.name]) for column in job.output]
+        declared |= getattr(step, "output", {})
+    for stage in job.stages:
+        maker = "A model's answer in" if stage.kind == "model" else f"Made by the {stage.kind}"
+        makers |= dict.fromkeys(stage.adds, f"{maker} step {stage.name}.")
+    properties = [_property(column, declared.get(column.name)) for column in job.output]
+    keys = [column.name for column in job.stages[-1].columns if column.key]
     # Part of a key tells no rows apart.
-    keys = [column.name for column in job.input if column.key]
-    published = not any(column.key and column.sensitive for column in job.input)
+    published = {column.name for column in job.output}.issuperset(keys)
     for each in properties:
         if each["name"] in makers:
-            each["transformDescription"] = f"A model's answer in step {makers[each['name']]}."
-        elif each["name"] in keys and published:
+            each["transformDescription"] = makers[each["name"]]
+        if each["name"] in keys and published:
             each |= {"primaryKey": True, "primaryKeyPosition": keys.index(each["name"]) + 1}
     addresses = {each.target_name: platform_of(each).sink_address(each) for each in jobs}
     servers = [{"server": name} | at.server for name, at in addresses.items() if at.server]
@@ -55,7 +58,9 @@ def export_contract(jobs: Sequence[Job], version: str) -> OpenDataContractStanda
     )
 
 
-def _property(column: Column, declared: ColumnSpec) -> dict[str, Any]:
+def _property(column: Column, declared: ColumnSpec | None) -> dict[str, Any]:
+    """A column that is made of others has no declaration, and so no meanings for its enum."""
+    declared = declared or ColumnSpec(type=column.type)
     options = {
         "format": FORMATS.get(column.type),
         "minimum": column.minimum,
@@ -75,11 +80,9 @@ def _property(column: Column, declared: ColumnSpec) -> dict[str, Any]:
         "required": not column.nullable,
         "enum": [
             {"value": value, "description": meaning}
-            for value, meaning in zip(column.enum, meanings, strict=True)
+            for value, meaning in zip_longest(column.enum, meanings)
         ]
         or None,
-        "items": _property(column.items, declared.items)
-        if column.items and declared.items
-        else None,
-        "properties": [_property(field, fields[field.name]) for field in column.fields] or None,
+        "items": _property(column.items, declared.items) if column.items else None,
+        "properties": [_property(field, fields.get(field.name)) for field in column.fields] or None,
     }

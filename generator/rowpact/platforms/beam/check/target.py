@@ -80,10 +80,10 @@ def _check_places(job: Job[BeamTarget]) -> Iterator[Problem]:
 
 def _check_models(job: Job[BeamTarget]) -> Iterator[Problem]:
     models = step_models(job)
-    for index, step in enumerate(job.steps):
+    for step in job.steps:
         model = models[step.name]
         url = model.base_url.rstrip("/") if isinstance(model, OpenAIEngine) else ""
-        path = ("steps", index, "parameters")
+        path = job.step_path(step.name, "parameters")
         if url.endswith("/serving-endpoints") and step.parameters.seed is not None:
             yield Problem((*path, "seed"), "Databricks model serving takes no `seed`")
         if url.startswith("https://api.openai.com/"):

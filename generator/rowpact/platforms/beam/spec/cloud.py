@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from rowpact.spec.base import SpecModel, matching
+from rowpact.spec.base import SinkSpec, matching
 from rowpact.spec.files import FileSink, RecordSource
 from rowpact.spec.modes import SinkWithMode
 
@@ -67,7 +67,7 @@ class BigQuerySink(SinkWithMode):
     table: TableName = Field(description="project.dataset.table")
 
 
-class PubSubSink(SpecModel):
+class PubSubSink(SinkSpec):
     type: Literal["pubsub"] = Field(description="One JSON message for each row of a stream.")
     topic: TopicName = Field(description="projects/PROJECT/topics/NAME")
 

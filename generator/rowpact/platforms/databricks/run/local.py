@@ -28,7 +28,7 @@ from rowpact.platforms.stand_in import keras_model
 from rowpact.runtime.core.engine import Model, RunStopped
 from rowpact.runtime.core.gate import refusal
 from rowpact.runtime.core.rows import reject_record
-from rowpact.runtime.core.steps import Step, output_columns, withheld_columns
+from rowpact.runtime.core.steps import Step, withheld_columns
 from rowpact.runtime.core.summary import Summary
 from rowpact.runtime.engines.keras.model import KerasModel
 from rowpact.runtime.io.jsonl_format import Jsonl
@@ -116,7 +116,7 @@ def _with_small_vectors(job: DatabricksJob) -> DatabricksJob:
             )
             step = replace(step, output=(replace(step.output[0], dimensions=EMBEDDING_DIMENSIONS),))
         steps.append(step)
-    return replace(job, steps=tuple(steps), output=output_columns(job.input, steps))
+    return job.with_steps(steps)
 
 
 @contextmanager

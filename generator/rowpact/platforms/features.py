@@ -1,0 +1,51 @@
+"""What steps can do beyond asking a model about whole columns. A platform may lack some of it."""
+
+from collections.abc import Iterator
+
+from rowpact.job.job import Job
+from rowpact.spec.flow import conditions_of
+from rowpact.spec.problems import KeyPath, Problem
+from rowpact.spec.templates import slots
+
+# Each feature in the words of a message, with the platforms to name there.
+FEATURES = {
+    "split": ("`split`", "beam"),
+    "explode": ("`explode`", "beam"),
+    "keep": ("`keep`", "beam"),
+    "collect": ("`collect`", "beam"),
+    "python": ("a `python` step", "beam"),
+    "comparison": ("a comparison", "beam"),
+    "field": ("a field of an object", "beam"),
+    "join": ("`join`", "beam"),
+    "drop": ("`drop`", "beam"),
+}
+ALL = frozenset(FEATURES)
+
+
+def lacking(job: Job, supported: frozenset[str]) -> Iterator[Problem]:
+    for feature, path in _used(job):
+        if feature not in supported:
+            words, platforms = FEATURES[feature]
+            message = f"target `{job.target_name}` cannot do {words}: use a {platforms} target"
+            yield Problem(path, message, at_key=True)
+
+
+def _used(job: Job) -> Iterator[tuple[str, KeyPath]]:
+    if job.target.dropped_columns:
+        yield "drop", job.key_path("sink", "drop")
+    for stage, declared in zip(job.stages, job.spec.steps, strict=True):
+        if stage.kind != "model":
+            yield stage.kind, job.step_path(stage.name, stage.kind)
+        for name, condition in conditions_of(declared).items():
+            path = job.step_path(stage.name, "keep" if stage.kind == "keep" else "when", name)
+            if isinstance(condition, dict):
+                yield "comparison", path
+            if "." in name:
+                yield "field", path
+    for step in job.steps:
+        path = job.step_path(step.name, "embed" if step.format == "vector" else "prompt")
+        for slot in slots(step.prompt):
+            if slot.fields:
+                yield "field", path
+            if slot.join is not None:
+                yield "join", path
