@@ -31,7 +31,7 @@ def seconds(platform: str, rows: int, max_calls: int) -> list[float]:
             started = time.perf_counter()
             counts = workspace.run(resolved)
             times.append(time.perf_counter() - started)
-            if counts != {"output": rows, "calls": calls}:
+            if counts != {"output": rows, "calls": calls, "reused": rows - calls}:
                 raise SystemExit(f"{platform} gave {counts}")
         return times
 

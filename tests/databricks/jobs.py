@@ -15,10 +15,11 @@ from rowpact.platforms.databricks.tables import Tables
 from rowpact.runtime.core.engine import Answer
 from rowpact.runtime.spark.sql import long_literal
 from tests.cases import expected, verdicts
-from tests.support.project import REPOSITORY, rowpact
+from tests.support.project import REPOSITORY, numbered, rowpact
 
 PLATFORMS = ["databricks-sql", "databricks-pyspark"]
 EXAMPLES = [job for job in load_jobs([REPOSITORY / "specs"]) if job.target.platform in PLATFORMS]
+AS_IT_IS = "raw"  # A status that the local ai_query does not know, so it adds no envelope.
 TRAPS = [*"'\"\\${}%_;\n\r\0`", '"""', "${x}", "\\u0041", ";\n", "--", "/*", ":prune", "word " * 20]
 TEXTS = st.lists(st.text() | st.sampled_from(TRAPS)).map("".join)
 
@@ -141,3 +142,21 @@ def check_cut_answers(job):
 def check_quoting(workspace, texts):
     columns = ", ".join(f"{long_literal(text)} AS c{n}" for n, text in enumerate(texts))
     assert list(workspace.execute(f"SELECT {columns}", {})[0]) == texts
+
+
+def check_raw_replies(job):
+    """What an endpoint may put around a text answer's envelope, or in it."""
+    replies = {
+        '<think>{"answer": "no"}</think>\n{"answer": "Paris"}': "Paris",
+        '{"answer": "a\\ud83d\\ude00"}': "a😀",
+        '<think>{"answer": "no"}': None,
+        '{"answer": "a\\ud83d"}': None,
+        "": None,
+    }
+    texts = list(replies)
+    job.spec["quality"] = {"max_reject_rate": 1}
+    job.answer = lambda request: Answer(texts[int(request[-1])], AS_IT_IS)
+    job.load(numbered(len(texts)))
+    job.run()
+    assert {row["id"]: row["reply"] for row in job.output} == {0: "Paris", 1: "a😀"}
+    assert (len(job.rejects), job.run()) == (3, [])

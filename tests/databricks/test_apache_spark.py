@@ -22,8 +22,10 @@ from tests.databricks.jobs import (
     check_cases,
     check_cut_answers,
     check_quoting,
+    check_raw_replies,
 )
-from tests.databricks.test_released_tables import contents, restore
+from tests.databricks.test_released_tables import restore
+from tests.databricks.test_same_verdicts import check_answers, check_source
 from tests.support.project import REPOSITORY, numbered
 
 pytestmark = [
@@ -151,9 +153,25 @@ def test_the_query_of_a_materialized_view_asks_once_a_row(job, workspace):
 def test_the_released_tables_cost_no_call_and_a_new_row_only_its_own(job, workspace, platform):
     job.target["platform"] = platform
     restore(job, "spark_catalog", ledger_format="PARQUET")
-    before = contents(job)
-    job.answer = lambda request: "unsure"
+    del job.spec["steps"][1:], job.target["models"]
+    job.answer = lambda request: "good"
     workspace.spark_sql(f"INSERT INTO {job.schema}.source SELECT 9, now(), 'new'")
     assert [request.split("\n")[-1] for request in job.run()] == ["mood: new"]
-    assert contents(job) == (before[0], [*before[1], (9, "classify", "invalid_output")])
+    assert ([row["id"] for row in job.output], len(job.rejects)) == ([0, 1, 2, 3, 4, 9], 4)
     assert "source_rows" in job.ledger[0]
+
+
+def test_any_value_gets_pythons_verdict_in_an_answer(job):
+    check_answers(job, 42)
+
+
+def test_thinking_and_broken_unicode_around_an_envelope(job):
+    job.target["limit"] = 100
+    check_raw_replies(job)
+
+
+def test_any_value_gets_pythons_verdict_in_the_source(job, workspace, request):
+    zone = "spark.sql.session.timeZone"  # Text with no offset is read in it.
+    request.addfinalizer(lambda: workspace.spark.conf.set(zone, SETTINGS[zone]))
+    workspace.spark.conf.set(zone, "UTC")
+    check_source(job)

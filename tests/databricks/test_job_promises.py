@@ -10,7 +10,7 @@ from rowpact.platforms.databricks.render import script
 from rowpact.platforms.databricks.smoke.ai_query import SHAPES
 from rowpact.platforms.registry import platform_of
 from rowpact.runtime.core.engine import Answer, RunStopped
-from tests.databricks.jobs import check_cut_answers
+from tests.databricks.jobs import check_cut_answers, check_raw_replies
 from tests.support.project import numbered
 
 DOWN = Answer("503: try later", "model_error")
@@ -71,6 +71,22 @@ def test_only_errors_are_asked_again_until_retry_rejects(job):
 
 def test_text_that_max_tokens_cut_off_is_rejected(job):
     check_cut_answers(job)
+
+
+def test_thinking_and_broken_unicode_around_an_envelope(sql_job):
+    check_raw_replies(sql_job)
+
+
+def test_a_sensitive_prompt_that_is_too_long_is_asked_once(sql_job):
+    job = sql_job
+    job.spec["input"]["text"] = {"type": "string", "sensitive": True}
+    job.answer = lambda r: Answer(f"prompt is too long: {r}", "too_long") if r == "row 0" else "x"
+    job.load(numbered(10))
+    job.run()
+    assert [(r["reason"], r["detail"]) for r in job.rejects] == [
+        ("too_long", "the prompt is too long")
+    ]
+    assert job.run() == []
 
 
 def test_a_cut_label_is_not_taken_for_a_shorter_one(sql_job):

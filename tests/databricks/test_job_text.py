@@ -12,10 +12,13 @@ from hypothesis import strategies as st
 
 from rowpact.platforms.databricks.layout import lay_out
 from rowpact.platforms.databricks.prompts import text_form
+from rowpact.platforms.databricks.render import script
 from rowpact.platforms.databricks.script import QUOTED, bound, split_script
 from rowpact.platforms.registry import platform_of
 from rowpact.runtime.core import prompts
 from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.engine import names_context_limit
+from rowpact.runtime.spark.answers import CONTEXT_LIMIT
 from rowpact.runtime.spark.sql import literal, long_literal
 from tests.cases import TABLES
 from tests.databricks.jobs import EXAMPLES, PLATFORMS, TEXTS, Job, check_quoting
@@ -133,3 +136,41 @@ def test_a_bundle_with_every_setting(tmp_path, platform):
     assert resource.schedule.pause_status.value == "PAUSED"
     assert resource.run_as.service_principal_name == principal
     assert resource.email_notifications.on_success == ["a@example.com", "o'b@example.com"]
+
+
+def test_the_code_is_short_and_opens_with_the_prompt_and_the_call(tmp_path):
+    job = Job(tmp_path)
+    job.spec = yaml.safe_load((REPOSITORY / "specs/review_sentiment.yaml").read_text())
+    target, steps = job.spec["targets"]["warehouse"], job.spec["steps"]
+    job.spec["targets"] = {"test": target}
+
+    def lines(platform):
+        target["platform"] = platform
+        found = script(job.resolved()).splitlines()
+        assert max(map(len, found)) <= 120
+        return found
+
+    assert (len(lines(PLATFORMS[0])) <= 250, len(lines(PLATFORMS[1])) <= 150) == (True, True)
+    job.spec["steps"], job.spec["input"]["id"]["type"] = steps[:1], "integer"
+    sql = lines(PLATFORMS[0])
+    assert len(sql) <= 170
+    assert all(text in "".join(sql[:45]) for text in (steps[0]["system"], "ai_query("))
+    assert not re.search(r"OVER \((?!PARTITION)", " ".join(sql))
+
+
+@pytest.mark.parametrize(
+    ("error", "too_long"),
+    [
+        ("prompt token count (9000) cannot exceed 8192", True),
+        ("This model's maximum context length is 8192 tokens.", True),
+        ("prompt is too long: 210000 tokens > 200000 maximum", True),
+        ("Your input exceeds the context window of this model.", True),
+        ("The input token count (9) exceeds the maximum number of tokens allowed (8).", True),
+        ("Exceeded workspace input token count per minute rate limit", False),
+        ("upstream took too long", False),
+        ("stop: array too long", False),
+    ],
+)
+def test_which_errors_say_that_a_prompt_is_too_long(workspace, error, too_long):
+    ((in_sql,),) = workspace.execute(f"SELECT {literal(error)} RLIKE {CONTEXT_LIMIT}", {})
+    assert in_sql == names_context_limit(error) == too_long

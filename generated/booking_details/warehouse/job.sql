@@ -15,99 +15,96 @@ CREATE OR REPLACE TABLE main.restaurant.booking_details__rowpact_before_extract 
     WHEN NOT coalesce(try_cast(`id` AS BIGINT) = try_cast(string(`id`) AS DECIMAL(38, 19)), FALSE) OR typeof(
       `id`) = 'double' AND abs(try_cast(string(`id`) AS DOUBLE)) > 9007199254740992 THEN 'id must be of type integer'
     WHEN `text` IS NULL THEN 'text is missing' WHEN count(*) OVER (PARTITION BY try_cast(`id` AS BIGINT)) > 1
-      THEN 'the key is repeated' END AS _problem FROM main.restaurant.requests)
+    THEN 'the key is repeated' END AS _problem FROM main.restaurant.requests)
 SELECT `id`, `text`, sha2(to_json(struct(`id`)), 256) AS _row_id,
   IF(_problem IS NULL, NULL, named_struct('row', _found, 'step', string(NULL), 'reason', 'input', 'detail', _problem,
-      'response', string(NULL), 'request_hash', string(NULL))) AS _reject FROM typed;
--- The calls of this run. _n is the chunk of them that is being asked.
+    'response', string(NULL), 'request_hash', string(NULL))) AS _reject FROM typed;
+-- The calls of this run. _n is the chunk that is being asked, and a repeat is a call that failed before.
 CREATE OR REPLACE TABLE main.restaurant.booking_details__rowpact_calls (_hash STRING, _hashes ARRAY<STRING>,
-    _prompt STRING, _values_hash STRING, _source_rows ARRAY<STRING>, _failed_before BOOLEAN, _step STRING, _chunk INT)
+  _prompt STRING, _values STRING, _row_ids ARRAY<STRING>, _is_repeat BOOLEAN, _step STRING, _chunk INT)
 PARTITIONED BY (_step, _chunk);
-DECLARE OR REPLACE _n INT; DECLARE OR REPLACE _sql, _old STRING; DECLARE OR REPLACE _ready BOOLEAN;
+DECLARE OR REPLACE _n = 0; DECLARE OR REPLACE _sql, _old STRING; DECLARE OR REPLACE _ready BOOLEAN;
 
--- Step extract: the prompt and the call. Reading entries_extract pays for one chunk of calls.
+-- Step extract: the prompt and the call. Reading entries_extract pays for one chunk, and gives its ledger entries.
 CREATE OR REPLACE TEMPORARY VIEW prompts_extract AS SELECT *, CASE WHEN _reject IS NULL THEN concat(
-      'You read requests for a restaurant table.\nAnswer with one JSON object that has these fields:\n'
-      '- people (integer, at least 1, at most 500, or null)\n'
-      '- slot (object): When the guests come, in their own words.\n  - day (string, or null)\n'
-      '  - time (string, or null)\n- wishes (array of [string], of at most 5 items)\n\n'
-      'Request: Five of us on Sunday at 1pm, near the window please.\n'
-      '{"people": 5, "slot": {"day": "Sunday", "time": "1pm"}, "wishes": ["near the window"]}\n\n'
-      'Request: Could you fit in two people?\n'
-      '{"people": 2, "slot": {"day": null, "time": null}, "wishes": []}\n\nRequest: ', `text`
+    'You read requests for a restaurant table.\nAnswer with one JSON object that has these fields:\n'
+    '- people (integer, at least 1, at most 500, or null)\n'
+    '- slot (object): When the guests come, in their own words.\n  - day (string, or null)\n'
+    '  - time (string, or null)\n- wishes (array of [string], of at most 5 items)\n\n'
+    'Request: Five of us on Sunday at 1pm, near the window please.\n'
+    '{"people": 5, "slot": {"day": "Sunday", "time": "1pm"}, "wishes": ["near the window"]}\n\n'
+    'Request: Could you fit in two people?\n'
+    '{"people": 2, "slot": {"day": null, "time": null}, "wishes": []}\n\nRequest: ', `text`
 ) END AS _request FROM main.restaurant.booking_details__rowpact_before_extract;
 CREATE OR REPLACE TEMPORARY VIEW entries_extract AS WITH asked AS (
   SELECT *, to_json(named_struct('r', ai_query('system.ai.meta-llama-3-3-70b-instruct', _prompt, failOnError => false,
-      modelParameters => named_struct('max_tokens', 96, 'temperature', 0.0D),
-      responseFormat => '{"type":"json_schema","json_schema":{"name":"answer","schema":{"type":"object",'
-      '"properties":{"people":{"type":["number","null"]},"slot":{"type":"object",'
-      '"properties":{"day":{"type":["string","null"]},"time":{"type":["string","null"]}},"required":["day",'
-      '"time"],"additionalProperties":false},"wishes":{"type":"array","items":{"type":"string"}}},'
-      '"required":["people","slot","wishes"],"additionalProperties":false},"strict":true}}'))) AS _reply
+      modelParameters => named_struct('max_tokens', 96, 'temperature', 0.0D), responseFormat =>
+      '{"type": "json_schema", "json_schema": {"name": "answer", "schema": {"type": "object", "properties": '
+      '{"people": {"type": ["number", "null"]}, "slot": {"type": "object", "properties": {"day": {"type": '
+      '["string", "null"]}, "time": {"type": ["string", "null"]}}, "required": ["day", "time"], '
+      '"additionalProperties": false}, "wishes": {"type": "array", "items": {"type": "string"}}}, "required": '
+      '["people", "slot", "wishes"], "additionalProperties": false}, "strict": true}}'))) AS _reply
   FROM main.restaurant.booking_details__rowpact_calls WHERE _step = 'extract' AND _chunk = _n),
 parts AS (SELECT *, coalesce(get_json_object(_reply, '$.r.result'), get_json_object(_reply, '$.r.response'),
-      IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw, nullif(coalesce(get_json_object(
+    IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw, nullif(coalesce(get_json_object(
       _reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')), '') AS _error FROM asked),
 opened AS (SELECT *, _raw AS _whole FROM parts),
 outcomes AS (SELECT *, CASE
     WHEN _error RLIKE '(?i)(maximum|exceed.{0,30}) context (length|window)|(prompt|input) (token count \\(|is too long)'
-      THEN 'too_long' WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE 'ok' END AS status,
-    coalesce(_error, _whole, _raw) AS answer FROM opened)
+    THEN 'too_long' WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE 'ok' END AS status,
+  coalesce(_error, _whole, _raw) AS answer FROM opened)
 SELECT 2, _step,
   IF(status = 'ok' AND (_step NOT IN ('extract') OR try_parse_json(btrim(regexp_replace(btrim(IF(regexp_extract(answer,
       '(\\A\\s*(?:<think>|<\\|channel>thought)|</think>|<channel\\|>)|\\A\\s*[{`]|<think>|<\\|channel>thought', 1) = '',
       answer, regexp_replace(answer, '(?s)\\A.*?(</think>|<channel\\|>)', '')), ' \t\r\n'),
       '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n')) IS NOT NULL), _hash,
-    _hashes[1]), status, answer, now(), '4f6761d2.d8847fa9.6f224297.916a2d40.8b45d50f', _values_hash, _source_rows,
+  _hashes[1]), status, answer, now(), '4f6761d2.d8847fa9.6f224297.916a2d40.8b45d50f', _values, _row_ids,
   96 AS max_tokens, NULL AS finish_reason, NULL AS tokens_in, NULL AS tokens_out, NULL AS confidence FROM outcomes;
 
 -- Create the rejects and the ledger. A new or format 1 ledger is clustered and gains columns.
 CREATE TABLE IF NOT EXISTS main.restaurant.booking_details_rejects (`row` STRING, `step` STRING, `reason` STRING,
-    `detail` STRING, `response` STRING, `request_hash` STRING) COMMENT 'Written by rowpact job booking_details.';
+  `detail` STRING, `response` STRING, `request_hash` STRING) COMMENT 'Written by rowpact job booking_details.';
 CREATE TABLE IF NOT EXISTS main.restaurant.booking_details_ledger (version INT, step STRING, request_hash STRING,
-    status STRING, answer STRING, asked_at TIMESTAMP) USING DELTA COMMENT 'Written by rowpact job booking_details.';
+  status STRING, answer STRING, asked_at TIMESTAMP) USING DELTA COMMENT 'Written by rowpact job booking_details.';
 ALTER TABLE main.restaurant.booking_details_rejects SET TAGS ('rowpact_job' = 'booking_details');
 ALTER TABLE main.restaurant.booking_details_ledger SET TAGS ('rowpact_job' = 'booking_details');
 SET VAR _ready = typeof((SELECT struct(*) FROM main.restaurant.booking_details_ledger LIMIT 1)) LIKE '%fingerprint%';
 EXECUTE IMMEDIATE IF(_ready,
-    'SELECT 1', 'ALTER TABLE main.restaurant.booking_details_ledger CLUSTER BY (request_hash)');
-EXECUTE IMMEDIATE IF(_ready, 'SELECT 1',
-    'ALTER TABLE main.restaurant.booking_details_ledger ADD COLUMNS (fingerprint STRING, values_hash STRING, '
-    'source_rows ARRAY<STRING>, max_tokens INT, finish_reason STRING, tokens_in INT, tokens_out INT, '
-    'confidence DOUBLE)');
--- Stop if the source is empty or has shrunk. _old is the output, or an empty table if it is new.
+  'SELECT 1', 'ALTER TABLE main.restaurant.booking_details_ledger CLUSTER BY (request_hash)');
+EXECUTE IMMEDIATE IF(_ready, 'SELECT 1', 'ALTER TABLE main.restaurant.booking_details_ledger ADD COLUMNS '
+  '(fingerprint STRING, values_hash STRING, source_rows ARRAY<STRING>, max_tokens INT, finish_reason STRING,'
+  ' tokens_in INT, tokens_out INT, confidence DOUBLE)');
+-- Stop if the source is empty or has shrunk past max_shrink. _old is the output or, before the first, an empty table.
 SET VAR _old = (
   SELECT IF(count(*) > 0, 'main.restaurant.booking_details', 'main.restaurant.booking_details__rowpact_calls')
   FROM main.information_schema.tables WHERE table_schema = 'restaurant' AND table_name = 'booking_details');
-SELECT assert_true(_rows >= (1 - 0.5) * _before OR _before < 100 OR _rows = 0 OR :allow_shrink = 'true',
-    format_string('the source has shrunk from %s rows to %s, past max_shrink: use --allow-shrink', _before, _rows)),
+SELECT assert_true(_rows >= 0.5 * _before OR _before < 100 OR _rows = 0 OR :allow_shrink = 'true',
+  format_string('the source has shrunk from %s rows to %s, past max_shrink: use --allow-shrink', _before, _rows)),
   assert_true(_rows > 0, 'the source has no rows, and allow_empty is not set')
 FROM (SELECT count(*) AS _rows FROM main.restaurant.booking_details__rowpact_before_extract), (SELECT least(count(*) + (
-      SELECT count(*) FROM main.restaurant.booking_details_rejects), ceil(count(*) / (1 - 0.1))) AS _before
+      SELECT count(*) FROM main.restaurant.booking_details_rejects), floor(count(*) / 0.9)) AS _before
   FROM IDENTIFIER(_old));
 
--- List each distinct request. The salts stand for the model and its settings: the first hash finds a complete answer,
--- and the others one that holds only at this max_tokens or is in format 1. The fingerprint says what changed.
+-- List each distinct request. Its salts stand for the model and its settings. The first leaves out max_tokens.
 CREATE OR REPLACE TABLE main.restaurant.booking_details__rowpact_requests AS
 SELECT 'extract' AS _step, sha2(concat('d5802415184be5b9', _request), 256) AS _hash,
   transform(array('d5802415184be5b9', '7d7a8463620ea14b', '507566c0c5ce89de'), _salt -> sha2(concat(_salt, _request),
-      256)) AS _hashes, '4f6761d2.d8847fa9.6f224297.916a2d40.8b45d50f' AS _fingerprint, 96 AS _max_tokens,
-  _request AS _prompt, min(sha2(to_json(struct(`text`)), 256)) AS _values_hash, collect_set(_row_id) AS _source_rows
+    256)) AS _hashes, '4f6761d2.d8847fa9.6f224297.916a2d40.8b45d50f' AS _fingerprint, 96 AS _max_tokens,
+  _request AS _prompt, min(sha2(to_json(struct(`text`)), 256)) AS _values, collect_set(_row_id) AS _row_ids
 FROM prompts_extract WHERE _reject IS NULL GROUP BY _request;
 -- Each request with its newest entry in the ledger, and its text without thinking or a fence.
 CREATE OR REPLACE TEMPORARY VIEW answers AS WITH entries AS (
   SELECT _step, _hash, max_by(struct(ledger.*), struct(status <> 'model_error', asked_at)) AS _entry
   FROM (SELECT _step, _hash, explode(_hashes) AS _filed FROM main.restaurant.booking_details__rowpact_requests)
-  JOIN main.restaurant.booking_details_ledger AS ledger ON request_hash = _filed
-  WHERE version > 1 OR status <> 'too_long'
-    OR answer RLIKE '(?i)(maximum|exceed.{0,30}) context (length|window)|(prompt|input) (token count \\(|is too long)'
+  JOIN main.restaurant.booking_details_ledger AS ledger ON request_hash = _filed WHERE status <> 'too_long'
+  OR answer RLIKE '(?i)(maximum|exceed.{0,30}) context (length|window)|(prompt|input) (token count \\(|is too long)'
   GROUP BY _step, _hash),
 said AS (SELECT *, _entry.answer AS _answer, btrim(IF(regexp_extract(_entry.answer,
       '(\\A\\s*(?:<think>|<\\|channel>thought)|</think>|<channel\\|>)|\\A\\s*[{`]|<think>|<\\|channel>thought', 1) = '',
       _entry.answer, regexp_replace(_entry.answer, '(?s)\\A.*?(</think>|<channel\\|>)', '')), ' \t\r\n') AS _said
   FROM main.restaurant.booking_details__rowpact_requests LEFT JOIN entries USING (_step, _hash))
 SELECT *, IF(_entry.status = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated',
-    coalesce(_entry.status, 'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
+  coalesce(_entry.status, 'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
       '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
 FROM said;
 -- Check each answer against the contract.
@@ -117,15 +114,15 @@ CREATE OR REPLACE TEMPORARY VIEW verdicts_extract AS SELECT _hash, _status, _ans
       '$.#slot.#day'), 2), 'time', substr(get_json_object(_json, '$.#slot.#time'), 2)) END AS `slot`,
   transform(from_json(get_json_object(_json, '$.#wishes'), 'ARRAY<STRING>'), _item1 -> substr(_item1, 2)) AS `wishes`,
   CASE WHEN _status = 'truncated' THEN 'the answer was cut off (max_tokens is 96)'
-    || IF(_said RLIKE '\\A(<|\\z)', ': thinking counts, so raise it or lower reasoning_effort', '')
+  || IF(_said RLIKE '\\A(<|\\z)', ': thinking counts, so raise it or lower reasoning_effort', '')
   WHEN _status <> 'ok' THEN coalesce(_answer, 'the endpoint gave no answer')
   WHEN _json IS NULL THEN 'the answer is not one valid JSON object'
   WHEN get_json_object(_json, '$.#people') IS NOT NULL AND try_cast(substring_index(get_json_object(_json, '$.#people'),
       '#', 1) AS BIGINT) IS NULL THEN 'people must be of type integer'
   WHEN try_cast(substring_index(get_json_object(_json, '$.#people'), '#', 1) AS BIGINT) < 1
-    THEN 'people must be at least 1'
+  THEN 'people must be at least 1'
   WHEN try_cast(substring_index(get_json_object(_json, '$.#people'), '#', 1) AS BIGINT) > 500
-    THEN 'people must be at most 500'
+  THEN 'people must be at most 500'
   WHEN get_json_object(_json, '$.#slot') IS NULL THEN 'slot is missing'
   WHEN NOT startswith(get_json_object(_json, '$.#slot'), '{') THEN 'slot must be of type object'
   WHEN NOT startswith(get_json_object(_json, '$.#slot.#day'), '#') THEN 'slot.day must be of type string'
@@ -133,32 +130,29 @@ CREATE OR REPLACE TEMPORARY VIEW verdicts_extract AS SELECT _hash, _status, _ans
   WHEN get_json_object(_json, '$.#wishes') IS NULL THEN 'wishes is missing'
   WHEN NOT startswith(get_json_object(_json, '$.#wishes'), '[') THEN 'wishes must be of type array'
   WHEN exists(from_json(get_json_object(_json, '$.#wishes'), 'ARRAY<STRING>'), _item1 -> _item1 IS NULL)
-    THEN 'wishes[] is missing'
+  THEN 'wishes[] is missing'
   WHEN exists(from_json(get_json_object(_json, '$.#wishes'), 'ARRAY<STRING>'), _item1 -> NOT startswith(_item1, '#'))
-    THEN 'wishes[] must be of type string'
+  THEN 'wishes[] must be of type string'
   WHEN array_size(from_json(get_json_object(_json, '$.#wishes'), 'ARRAY<STRING>')) > 5
-    THEN 'wishes is longer than 5' END AS _problem FROM (SELECT *, CASE WHEN startswith(_text, '{') AND try_variant_get(
+  THEN 'wishes is longer than 5' END AS _problem FROM (SELECT *, CASE WHEN startswith(_text, '{') AND try_variant_get(
       try_parse_json(concat('[', _text, ', "', _hash, '"]')), '$[1]', 'string') = _hash THEN regexp_replace(_text,
       '"((?:[^"\\\\]|\\\\.)*+)"|(-?[0-9][0-9.eE+-]*)', '"$2#$1"') END AS _json FROM answers WHERE _step = 'extract');
 -- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 10 more.
 INSERT INTO main.restaurant.booking_details__rowpact_calls WITH retried AS (
   SELECT request_hash FROM main.restaurant.booking_details_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _failed_before FROM answers
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers
   WHERE _step = 'extract' AND (coalesce(_entry.status, 'model_error') = 'model_error' OR _hash IN (SELECT *
       FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
-SELECT _hash, _hashes, _prompt, _values_hash, _source_rows, _failed_before, _step,
-  coalesce(_trial, 1 + crc32(_hash) % 10) FROM needed
-LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _failed_before, _hash LIMIT 256) AS trial USING (_hash);
-SELECT assert_true(count(*) <= 100000,
-    format_string('step extract needs %s new calls, and max_calls is 100000: raise it, or set a limit', count(*)))
-FROM main.restaurant.booking_details__rowpact_calls WHERE _step = 'extract';
--- Ask, with one commit for each chunk, and stop if the trial is far over max_reject_rate.
-SET VAR _sql = 'INSERT INTO main.restaurant.booking_details_ledger TABLE entries_extract'; SET VAR _n = 0;
-EXECUTE IMMEDIATE _sql;
+SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 10)
+FROM needed LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
+SELECT assert_true(count(*) <= 100000, 'step extract needs ' || count(*) || ' new calls, and max_calls is 100000'
+  ': raise it, or set a limit') FROM main.restaurant.booking_details__rowpact_calls WHERE _step = 'extract';
+-- Ask, with one commit for each chunk. Stop if the trial is three standard deviations over max_reject_rate.
+SET VAR _sql = 'INSERT INTO main.restaurant.booking_details_ledger TABLE entries_extract'; EXECUTE IMMEDIATE _sql;
 SELECT assert_true(count(*) <= 40, format_string('step extract rejected %s of its first 256 answers. One says: %s',
-      count(*), max(concat_ws(': ', _problem, left(nullif(_answer, _problem), 200))))) FROM verdicts_extract
+    count(*), max(concat_ws(': ', _problem, left(nullif(_answer, _problem), 200))))) FROM verdicts_extract
 JOIN main.restaurant.booking_details__rowpact_calls USING (_hash)
-WHERE _step = 'extract' AND _chunk = 0 AND NOT _failed_before AND _problem IS NOT NULL AND EXISTS (SELECT 1
+WHERE _step = 'extract' AND _chunk = 0 AND NOT _is_repeat AND _problem IS NOT NULL AND EXISTS (SELECT 1
   FROM main.restaurant.booking_details__rowpact_calls WHERE _step = 'extract' AND _chunk > 0);
 SET VAR _n = 1; EXECUTE IMMEDIATE _sql; SET VAR _n = 2; EXECUTE IMMEDIATE _sql; SET VAR _n = 3; EXECUTE IMMEDIATE _sql;
 SET VAR _n = 4; EXECUTE IMMEDIATE _sql; SET VAR _n = 5; EXECUTE IMMEDIATE _sql; SET VAR _n = 6; EXECUTE IMMEDIATE _sql;
@@ -167,45 +161,44 @@ SET VAR _n = 10; EXECUTE IMMEDIATE _sql;
 -- Give each row its answer or its reject.
 CREATE OR REPLACE TABLE main.restaurant.booking_details__rowpact_rows AS SELECT `id`, `text`, `people`, `slot`,
   `wishes`, _row_id, IF(_problem IS NULL, _reject, named_struct('row', to_json(struct(`id`, `text`)),
-      'step', 'extract', 'reason', IF(_status = 'ok', 'invalid_output', _status), 'detail', _problem,
-      'response', IF(_status IN ('ok', 'truncated'), _answer, NULL), 'request_hash', _hash)) AS _reject
+    'step', 'extract', 'reason', IF(_status = 'ok', 'invalid_output', _status), 'detail', _problem,
+    'response', IF(_status IN ('ok', 'truncated'), _answer, NULL), 'request_hash', _hash)) AS _reject
 FROM prompts_extract LEFT JOIN verdicts_extract ON _hash = sha2(concat('d5802415184be5b9', _request), 256);
 
--- Write the rejects, and stop if there are too many. A repeated failure is not a new answer.
+-- Write the rejects. Stop if too many are bad, of the rows or of 100 or more new answers, or if 10 or more all failed.
 INSERT OVERWRITE main.restaurant.booking_details_rejects SELECT _reject.*
 FROM main.restaurant.booking_details__rowpact_rows WHERE _reject IS NOT NULL;
 SELECT assert_true(NOT ((what = 'rows' OR count(*) >= 100) AND count(reason) / count(*) > 0.1D OR what <> 'rows'
-      AND count(*) >= 10 AND every(reason <=> 'model_error')),
-    format_string('%s of %s %s were rejected, and max_reject_rate is 0.1. One says: %s', count(reason), count(*), what,
-      max(detail)))
+    AND count(*) >= 10 AND every(reason <=> 'model_error')), format_string(
+    '%s of %s %s were rejected, and max_reject_rate is 0.1. One says: %s', count(reason), count(*), what, max(detail)))
 FROM (SELECT 'rows' AS what, _reject.reason, _reject.detail FROM main.restaurant.booking_details__rowpact_rows
   UNION ALL SELECT 'new answers of step ' || _step, reason, detail FROM main.restaurant.booking_details__rowpact_calls
   LEFT JOIN (SELECT DISTINCT request_hash AS _hash, reason, detail FROM main.restaurant.booking_details_rejects) AS bad
-    USING (_hash) WHERE reason IS NULL OR NOT _failed_before) GROUP BY what;
--- Publish in one commit. Only new columns replace the table, and equal rows leave it as it is.
+  USING (_hash) WHERE reason IS NULL OR NOT _is_repeat) GROUP BY what;
+-- Publish in one commit. Only a change of columns replaces the table, and equal rows leave it as it is.
 CREATE OR REPLACE TEMPORARY VIEW good_rows AS SELECT `id`, `text`, `people`, `slot`, `wishes`
 FROM main.restaurant.booking_details__rowpact_rows WHERE _reject IS NULL;
 SET VAR _sql = CASE
   WHEN typeof((SELECT struct(*) FROM IDENTIFIER(_old) LIMIT 1)) <> typeof((SELECT struct(*) FROM good_rows LIMIT 1))
-    THEN 'CREATE OR REPLACE TABLE main.restaurant.booking_details COMMENT \'Written by rowpact job '
-    'booking_details.\' AS'
+  THEN 'CREATE OR REPLACE TABLE main.restaurant.booking_details COMMENT \'Written by rowpact job '
+  'booking_details.\' AS'
   WHEN (SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM IDENTIFIER(_old)) <=> (
     SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM good_rows) THEN 'DESCRIBE'
-    ELSE 'INSERT OVERWRITE main.restaurant.booking_details' END; EXECUTE IMMEDIATE _sql || ' TABLE good_rows';
+  ELSE 'INSERT OVERWRITE main.restaurant.booking_details' END; EXECUTE IMMEDIATE _sql || ' TABLE good_rows';
 ALTER TABLE main.restaurant.booking_details SET TAGS ('rowpact_job' = 'booking_details');
 COMMENT
   ON TABLE main.restaurant.booking_details IS 'Extract the details of restaurant booking requests as nested JSON.';
 ALTER TABLE main.restaurant.booking_details ALTER COLUMN `slot` COMMENT 'When the guests come, in their own words.';
 -- Note in each entry the rows that reused it, and with prune delete the entries that none needs.
 MERGE INTO main.restaurant.booking_details_ledger USING (SELECT * FROM answers WHERE _entry.version = 1
-    OR size(array_except(_source_rows, _entry.source_rows)) > 0) AS reused ON request_hash = _entry.request_hash
+  OR size(array_except(_row_ids, _entry.source_rows)) > 0) AS reused ON request_hash = _entry.request_hash
 WHEN MATCHED THEN UPDATE SET version = 2, request_hash = IF(status = 'ok'
-    AND (_step NOT IN ('extract') OR try_parse_json(btrim(regexp_replace(btrim(IF(regexp_extract(answer,
+  AND (_step NOT IN ('extract') OR try_parse_json(btrim(regexp_replace(btrim(IF(regexp_extract(answer,
       '(\\A\\s*(?:<think>|<\\|channel>thought)|</think>|<channel\\|>)|\\A\\s*[{`]|<think>|<\\|channel>thought', 1) = '',
       answer, regexp_replace(answer, '(?s)\\A.*?(</think>|<channel\\|>)', '')), ' \t\r\n'),
       '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n')) IS NOT NULL), _hash,
-    _hashes[1]), fingerprint = _fingerprint, values_hash = _values_hash, max_tokens = coalesce(max_tokens,
-    nullif(_max_tokens, 0)), source_rows = array_union(coalesce(source_rows, _source_rows), _source_rows);
+  _hashes[1]), fingerprint = _fingerprint, values_hash = _values, max_tokens = coalesce(max_tokens,
+  nullif(_max_tokens, 0)), source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids);
 MERGE INTO main.restaurant.booking_details_ledger USING (SELECT request_hash AS _unused
   FROM main.restaurant.booking_details_ledger WHERE :prune = 'true' EXCEPT SELECT explode(_hashes)
   FROM main.restaurant.booking_details__rowpact_requests) AS unused ON request_hash = _unused WHEN MATCHED THEN DELETE;

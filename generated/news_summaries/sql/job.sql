@@ -3,10 +3,9 @@
 
 -- Stop if a table that this job writes has neither its tag nor its sentence in the comment.
 SELECT raise_error('the table ' || table_name || ' is not ours to write: it lacks the tag rowpact_job')
-FROM main.information_schema.tables WHERE table_schema = 'news'
-  AND table_name IN ('summaries', 'summaries_ledger', 'summaries_rejects')
-  AND NOT contains(coalesce(comment, ''), 'Written by rowpact job news_summaries.') AND table_name NOT IN (
-  SELECT table_name FROM main.information_schema.table_tags
+FROM main.information_schema.tables WHERE table_schema = 'news' AND table_name IN ('summaries', 'summaries_ledger',
+  'summaries_rejects') AND NOT contains(coalesce(comment, ''), 'Written by rowpact job news_summaries.')
+  AND table_name NOT IN (SELECT table_name FROM main.information_schema.table_tags
   WHERE schema_name = 'news' AND tag_name = 'rowpact_job' AND tag_value = 'news_summaries');
 -- Read the source, and check each row. A bad row stays in the flow, with its _reject set.
 CREATE OR REPLACE TABLE main.news.summaries__rowpact_before_summarise AS WITH typed AS (
@@ -15,136 +14,132 @@ CREATE OR REPLACE TABLE main.news.summaries__rowpact_before_summarise AS WITH ty
   FROM (SELECT * FROM main.news.articles ORDER BY sha2(to_json(struct(`text`)), 256) NULLS LAST LIMIT 1000) AS lowest)
 SELECT `text`, sha2(concat(to_json(struct(`text`)), row_number() OVER (PARTITION BY to_json(struct(`text`))
       ORDER BY _problem)), 256) AS _row_id, IF(_problem IS NULL, NULL, named_struct('row', _found, 'step', string(NULL),
-      'reason', 'input', 'detail', _problem, 'response', string(NULL), 'request_hash', string(NULL))) AS _reject
+    'reason', 'input', 'detail', _problem, 'response', string(NULL), 'request_hash', string(NULL))) AS _reject
 FROM typed;
--- The calls of this run. _n is the chunk of them that is being asked.
+-- The calls of this run. _n is the chunk that is being asked, and a repeat is a call that failed before.
 CREATE OR REPLACE TABLE main.news.summaries__rowpact_calls (_hash STRING, _hashes ARRAY<STRING>, _prompt STRING,
-    _values_hash STRING, _source_rows ARRAY<STRING>, _failed_before BOOLEAN, _step STRING, _chunk INT)
-PARTITIONED BY (_step, _chunk);
-DECLARE OR REPLACE _n INT; DECLARE OR REPLACE _sql, _old STRING; DECLARE OR REPLACE _ready BOOLEAN;
+  _values STRING, _row_ids ARRAY<STRING>, _is_repeat BOOLEAN, _step STRING, _chunk INT) PARTITIONED BY (_step, _chunk);
+DECLARE OR REPLACE _n = 0; DECLARE OR REPLACE _sql, _old STRING; DECLARE OR REPLACE _ready BOOLEAN;
 
--- Step summarise: the prompt and the call. Reading entries_summarise pays for one chunk of calls.
+-- Step summarise: the prompt and the call. Reading entries_summarise pays for one chunk, and gives its ledger entries.
 CREATE OR REPLACE TEMPORARY VIEW prompts_summarise AS SELECT *, CASE WHEN _reject IS NULL THEN concat(
-      'Summarise this article in two sentences: ', `text`
+    'Summarise this article in two sentences: ', `text`
 ) END AS _request FROM main.news.summaries__rowpact_before_summarise;
 CREATE OR REPLACE TEMPORARY VIEW entries_summarise AS WITH asked AS (
   SELECT *, to_json(named_struct('r', ai_query('system.ai.meta-llama-3-3-70b-instruct', _prompt, failOnError => false,
       modelParameters => named_struct('max_tokens', 100, 'temperature', 0.7D)))) AS _reply
   FROM main.news.summaries__rowpact_calls WHERE _step = 'summarise' AND _chunk = _n),
 parts AS (SELECT *, coalesce(get_json_object(_reply, '$.r.result'), get_json_object(_reply, '$.r.response'),
-      IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw, nullif(coalesce(get_json_object(
+    IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw, nullif(coalesce(get_json_object(
       _reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')), '') AS _error FROM asked),
 opened AS (SELECT *, _raw AS _whole FROM parts),
 outcomes AS (SELECT *, CASE
     WHEN _error RLIKE '(?i)(maximum|exceed.{0,30}) context (length|window)|(prompt|input) (token count \\(|is too long)'
-      THEN 'too_long' WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE 'ok' END AS status,
-    coalesce(_error, _whole, _raw) AS answer FROM opened)
+    THEN 'too_long' WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE 'ok' END AS status,
+  coalesce(_error, _whole, _raw) AS answer FROM opened)
 SELECT 2, _step, IF(status = 'ok', _hash, _hashes[1]), status, answer, now(),
-  '9709b5c7.4f53cda1.74234e98.f42063f2.8b45d50f', _values_hash, _source_rows, 100 AS max_tokens, NULL AS finish_reason,
+  '9709b5c7.4f53cda1.74234e98.f42063f2.8b45d50f', _values, _row_ids, 100 AS max_tokens, NULL AS finish_reason,
   NULL AS tokens_in, NULL AS tokens_out, NULL AS confidence FROM outcomes;
 
 -- Create the rejects and the ledger. A new or format 1 ledger is clustered and gains columns.
 CREATE TABLE IF NOT EXISTS main.news.summaries_rejects (`row` STRING, `step` STRING, `reason` STRING, `detail` STRING,
-    `response` STRING, `request_hash` STRING) COMMENT 'Written by rowpact job news_summaries.';
+  `response` STRING, `request_hash` STRING) COMMENT 'Written by rowpact job news_summaries.';
 CREATE TABLE IF NOT EXISTS main.news.summaries_ledger (version INT, step STRING, request_hash STRING, status STRING,
-    answer STRING, asked_at TIMESTAMP) USING DELTA COMMENT 'Written by rowpact job news_summaries.';
+  answer STRING, asked_at TIMESTAMP) USING DELTA COMMENT 'Written by rowpact job news_summaries.';
 ALTER TABLE main.news.summaries_rejects SET TAGS ('rowpact_job' = 'news_summaries');
 ALTER TABLE main.news.summaries_ledger SET TAGS ('rowpact_job' = 'news_summaries');
 SET VAR _ready = typeof((SELECT struct(*) FROM main.news.summaries_ledger LIMIT 1)) LIKE '%fingerprint%';
 EXECUTE IMMEDIATE IF(_ready, 'SELECT 1', 'ALTER TABLE main.news.summaries_ledger CLUSTER BY (request_hash)');
-EXECUTE IMMEDIATE IF(_ready, 'SELECT 1',
-    'ALTER TABLE main.news.summaries_ledger ADD COLUMNS (fingerprint STRING, values_hash STRING, source_rows '
-    'ARRAY<STRING>, max_tokens INT, finish_reason STRING, tokens_in INT, tokens_out INT, confidence DOUBLE)');
--- Stop if the source is empty or has shrunk. _old is the output, or an empty table if it is new.
+EXECUTE IMMEDIATE IF(_ready, 'SELECT 1', 'ALTER TABLE main.news.summaries_ledger ADD COLUMNS '
+  '(fingerprint STRING, values_hash STRING, source_rows ARRAY<STRING>, max_tokens INT, finish_reason STRING,'
+  ' tokens_in INT, tokens_out INT, confidence DOUBLE)');
+-- Stop if the source is empty or has shrunk past max_shrink. _old is the output or, before the first, an empty table.
 SET VAR _old = (SELECT IF(count(*) > 0, 'main.news.summaries', 'main.news.summaries__rowpact_calls')
   FROM main.information_schema.tables WHERE table_schema = 'news' AND table_name = 'summaries');
-SELECT assert_true(_rows >= (1 - 0.5) * _before OR _before < 100 OR _rows = 0 OR :allow_shrink = 'true',
-    format_string('the source has shrunk from %s rows to %s, past max_shrink: use --allow-shrink', _before, _rows)),
+SELECT assert_true(_rows >= 0.5 * _before OR _before < 100 OR _rows = 0 OR :allow_shrink = 'true',
+  format_string('the source has shrunk from %s rows to %s, past max_shrink: use --allow-shrink', _before, _rows)),
   assert_true(_rows > 0, 'the source has no rows, and allow_empty is not set')
 FROM (SELECT count(*) AS _rows FROM main.news.summaries__rowpact_before_summarise), (SELECT least(count(*) + (
-      SELECT count(*) FROM main.news.summaries_rejects), ceil(count(*) / (1 - 0.1))) AS _before FROM IDENTIFIER(_old));
+      SELECT count(*) FROM main.news.summaries_rejects), floor(count(*) / 0.9)) AS _before FROM IDENTIFIER(_old));
 SELECT assert_true(:prune <> 'true', '--prune would delete the answers of the rows that `limit` leaves out');
 
--- List each distinct request. The salts stand for the model and its settings: the first hash finds a complete answer,
--- and the others one that holds only at this max_tokens or is in format 1. The fingerprint says what changed.
+-- List each distinct request. Its salts stand for the model and its settings. The first leaves out max_tokens.
 CREATE OR REPLACE TABLE main.news.summaries__rowpact_requests AS
 SELECT 'summarise' AS _step, sha2(concat('f1397cdfe603dbf4', _row_id, _request), 256) AS _hash,
   transform(array('f1397cdfe603dbf4', 'f1397cdfe603dbf4', 'cdb44263de830fca'), _salt -> sha2(concat(_salt, _row_id,
       _request), 256)) AS _hashes, '9709b5c7.4f53cda1.74234e98.f42063f2.8b45d50f' AS _fingerprint, 100 AS _max_tokens,
-  _request AS _prompt, min(sha2(to_json(struct(`text`)), 256)) AS _values_hash, collect_set(_row_id) AS _source_rows
+  _request AS _prompt, min(sha2(to_json(struct(`text`)), 256)) AS _values, collect_set(_row_id) AS _row_ids
 FROM prompts_summarise WHERE _reject IS NULL GROUP BY _row_id, _request;
 -- Each request with its newest entry in the ledger, and its text without thinking or a fence.
 CREATE OR REPLACE TEMPORARY VIEW answers AS WITH entries AS (
   SELECT _step, _hash, max_by(struct(ledger.*), struct(status <> 'model_error', asked_at)) AS _entry
   FROM (SELECT _step, _hash, explode(_hashes) AS _filed FROM main.news.summaries__rowpact_requests)
-  JOIN main.news.summaries_ledger AS ledger ON request_hash = _filed
-  WHERE version > 1 OR status <> 'too_long'
-    OR answer RLIKE '(?i)(maximum|exceed.{0,30}) context (length|window)|(prompt|input) (token count \\(|is too long)'
+  JOIN main.news.summaries_ledger AS ledger ON request_hash = _filed WHERE status <> 'too_long'
+  OR answer RLIKE '(?i)(maximum|exceed.{0,30}) context (length|window)|(prompt|input) (token count \\(|is too long)'
   GROUP BY _step, _hash),
 said AS (SELECT *, _entry.answer AS _answer, btrim(IF(regexp_extract(_entry.answer,
       '(\\A\\s*(?:<think>|<\\|channel>thought)|</think>|<channel\\|>)|\\A\\s*[{`]|<think>|<\\|channel>thought', 1) = '',
       _entry.answer, regexp_replace(_entry.answer, '(?s)\\A.*?(</think>|<channel\\|>)', '')), ' \t\r\n') AS _said
   FROM main.news.summaries__rowpact_requests LEFT JOIN entries USING (_step, _hash))
 SELECT *, IF(_entry.status = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated',
-    coalesce(_entry.status, 'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
+  coalesce(_entry.status, 'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
       '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
 FROM said;
 -- Check each answer against the contract.
 CREATE OR REPLACE TEMPORARY VIEW verdicts_summarise AS SELECT _hash, _status, _answer, _text AS `response`, CASE
   WHEN _status = 'truncated' THEN 'the answer was cut off (max_tokens is 100)'
-    || IF(_said RLIKE '\\A(<|\\z)', ': thinking counts, so raise it or lower reasoning_effort', '')
+  || IF(_said RLIKE '\\A(<|\\z)', ': thinking counts, so raise it or lower reasoning_effort', '')
   WHEN _status <> 'ok' THEN coalesce(_answer, 'the endpoint gave no answer')
   WHEN _text IS NULL THEN 'response is missing' END AS _problem FROM answers WHERE _step = 'summarise';
 -- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 1 more.
 INSERT INTO main.news.summaries__rowpact_calls WITH retried AS (
   SELECT request_hash FROM main.news.summaries_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _failed_before FROM answers
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers
   WHERE _step = 'summarise' AND (coalesce(_entry.status, 'model_error') = 'model_error' OR _hash IN (SELECT *
       FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
-SELECT _hash, _hashes, _prompt, _values_hash, _source_rows, _failed_before, _step,
-  coalesce(_trial, 1 + crc32(_hash) % 1) FROM needed
-LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _failed_before, _hash LIMIT 256) AS trial USING (_hash);
--- Ask, with one commit for each chunk, and stop if the trial is far over max_reject_rate.
-SET VAR _sql = 'INSERT INTO main.news.summaries_ledger TABLE entries_summarise'; SET VAR _n = 0; EXECUTE IMMEDIATE _sql;
+SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 1) FROM needed
+LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
+-- Ask, with one commit for each chunk. Stop if the trial is three standard deviations over max_reject_rate.
+SET VAR _sql = 'INSERT INTO main.news.summaries_ledger TABLE entries_summarise'; EXECUTE IMMEDIATE _sql;
 SELECT assert_true(count(*) <= 40, format_string('step summarise rejected %s of its first 256 answers. One says: %s',
-      count(*), max(concat_ws(': ', _problem, left(nullif(_answer, _problem), 200))))) FROM verdicts_summarise
+    count(*), max(concat_ws(': ', _problem, left(nullif(_answer, _problem), 200))))) FROM verdicts_summarise
 JOIN main.news.summaries__rowpact_calls USING (_hash)
-WHERE _step = 'summarise' AND _chunk = 0 AND NOT _failed_before AND _problem IS NOT NULL AND EXISTS (SELECT 1
+WHERE _step = 'summarise' AND _chunk = 0 AND NOT _is_repeat AND _problem IS NOT NULL AND EXISTS (SELECT 1
   FROM main.news.summaries__rowpact_calls WHERE _step = 'summarise' AND _chunk > 0);
 SET VAR _n = 1; EXECUTE IMMEDIATE _sql;
 -- Give each row its answer or its reject.
 CREATE OR REPLACE TABLE main.news.summaries__rowpact_rows AS
 SELECT `text`, `response`, _row_id, IF(_problem IS NULL, _reject, named_struct('row', to_json(struct(`text`)),
-      'step', 'summarise', 'reason', IF(_status = 'ok', 'invalid_output', _status), 'detail', _problem,
-      'response', IF(_status IN ('ok', 'truncated'), _answer, NULL), 'request_hash', _hash)) AS _reject
+    'step', 'summarise', 'reason', IF(_status = 'ok', 'invalid_output', _status), 'detail', _problem,
+    'response', IF(_status IN ('ok', 'truncated'), _answer, NULL), 'request_hash', _hash)) AS _reject
 FROM prompts_summarise LEFT JOIN verdicts_summarise ON _hash = sha2(concat('f1397cdfe603dbf4', _row_id, _request), 256);
 
--- Write the rejects, and stop if there are too many. A repeated failure is not a new answer.
+-- Write the rejects. Stop if too many are bad, of the rows or of 100 or more new answers, or if 10 or more all failed.
 INSERT OVERWRITE main.news.summaries_rejects SELECT _reject.* FROM main.news.summaries__rowpact_rows
 WHERE _reject IS NOT NULL;
 SELECT assert_true(NOT ((what = 'rows' OR count(*) >= 100) AND count(reason) / count(*) > 0.1D OR what <> 'rows'
-      AND count(*) >= 10 AND every(reason <=> 'model_error')),
-    format_string('%s of %s %s were rejected, and max_reject_rate is 0.1. One says: %s', count(reason), count(*), what,
-      max(detail))) FROM (SELECT 'rows' AS what, _reject.reason, _reject.detail FROM main.news.summaries__rowpact_rows
+    AND count(*) >= 10 AND every(reason <=> 'model_error')), format_string(
+    '%s of %s %s were rejected, and max_reject_rate is 0.1. One says: %s', count(reason), count(*), what, max(detail)))
+FROM (SELECT 'rows' AS what, _reject.reason, _reject.detail FROM main.news.summaries__rowpact_rows
   UNION ALL SELECT 'new answers of step ' || _step, reason, detail FROM main.news.summaries__rowpact_calls LEFT JOIN (
     SELECT DISTINCT request_hash AS _hash, reason, detail FROM main.news.summaries_rejects) AS bad USING (_hash)
-  WHERE reason IS NULL OR NOT _failed_before) GROUP BY what;
--- Publish in one commit. Only new columns replace the table, and equal rows leave it as it is.
+  WHERE reason IS NULL OR NOT _is_repeat) GROUP BY what;
+-- Publish in one commit. Only a change of columns replaces the table, and equal rows leave it as it is.
 CREATE OR REPLACE TEMPORARY VIEW good_rows AS SELECT `text`, `response` FROM main.news.summaries__rowpact_rows
 WHERE _reject IS NULL;
 SET VAR _sql = CASE
   WHEN typeof((SELECT struct(*) FROM IDENTIFIER(_old) LIMIT 1)) <> typeof((SELECT struct(*) FROM good_rows LIMIT 1))
-    THEN 'CREATE OR REPLACE TABLE main.news.summaries COMMENT \'Written by rowpact job news_summaries.\' AS'
+  THEN 'CREATE OR REPLACE TABLE main.news.summaries COMMENT \'Written by rowpact job news_summaries.\' AS'
   WHEN (SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM IDENTIFIER(_old)) <=> (
     SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM good_rows) THEN 'DESCRIBE'
-    ELSE 'INSERT OVERWRITE main.news.summaries' END; EXECUTE IMMEDIATE _sql || ' TABLE good_rows';
+  ELSE 'INSERT OVERWRITE main.news.summaries' END; EXECUTE IMMEDIATE _sql || ' TABLE good_rows';
 ALTER TABLE main.news.summaries SET TAGS ('rowpact_job' = 'news_summaries');
 COMMENT ON TABLE main.news.summaries IS 'Summarise articles, as in Databricks\' guide to batch inference.';
 -- Note in each entry the rows that reused it.
 MERGE INTO main.news.summaries_ledger USING (SELECT * FROM answers WHERE _entry.version = 1
-    OR size(array_except(_source_rows, _entry.source_rows)) > 0) AS reused ON request_hash = _entry.request_hash
+  OR size(array_except(_row_ids, _entry.source_rows)) > 0) AS reused ON request_hash = _entry.request_hash
 WHEN MATCHED THEN UPDATE SET version = 2, request_hash = IF(status = 'ok', _hash, _hashes[1]),
-  fingerprint = _fingerprint, values_hash = _values_hash, max_tokens = coalesce(max_tokens, nullif(_max_tokens, 0)),
-  source_rows = array_union(coalesce(source_rows, _source_rows), _source_rows);
+  fingerprint = _fingerprint, values_hash = _values, max_tokens = coalesce(max_tokens, nullif(_max_tokens, 0)),
+  source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids);
 DROP TABLE main.news.summaries__rowpact_calls; DROP TABLE main.news.summaries__rowpact_requests;
 DROP TABLE main.news.summaries__rowpact_before_summarise; DROP TABLE main.news.summaries__rowpact_rows;

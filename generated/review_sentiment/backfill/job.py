@@ -37,7 +37,11 @@ def step_1_classify(run, rows):
         "system.ai.gemma-3-12b",
         "_request",
         model_parameters={"max_tokens": 18, "temperature": 0.0},
-        response_format='{"type":"json_schema","json_schema":{"name":"text","schema":{"type":"object","properties":{"answer":{"type":"string","enum":["negative","positive"]}},"required":["answer"],"additionalProperties":false},"strict":true}}',
+        response_format=(
+            '{"type": "json_schema", "json_schema": {"name": "text", "schema": {"type": "object", '
+            '"properties": {"answer": {"type": "string", "enum": ["negative", "positive"]}}, '
+            '"required": ["answer"], "additionalProperties": false}, "strict": true}}'
+        ),
     )
     step = ModelStep(
         name="classify",
@@ -73,7 +77,11 @@ def step_2_recommend(run, rows):
         "system.ai.meta-llama-3-3-70b-instruct",
         "_request",
         model_parameters={"max_tokens": 74, "temperature": 0.0},
-        response_format='{"type":"json_schema","json_schema":{"name":"text","schema":{"type":"object","properties":{"answer":{"type":"string"}},"required":["answer"],"additionalProperties":false},"strict":true}}',
+        response_format=(
+            '{"type": "json_schema", "json_schema": {"name": "text", "schema": {"type": "object", '
+            '"properties": {"answer": {"type": "string"}}, "required": ["answer"], '
+            '"additionalProperties": false}, "strict": true}}'
+        ),
     )
     step = ModelStep(
         name="recommend",

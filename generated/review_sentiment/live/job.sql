@@ -3,35 +3,33 @@
 
 -- Stop if a table that this job writes has neither its tag nor its sentence in the comment.
 SELECT raise_error('the table ' || table_name || ' is not ours to write: it lacks the tag rowpact_job')
-FROM main.information_schema.tables WHERE table_schema = 'shop'
-  AND table_name IN ('review_sentiment_live', 'review_sentiment_live_rejects')
-  AND NOT contains(coalesce(comment, ''), 'Written by rowpact job review_sentiment.') AND table_name NOT IN (
-  SELECT table_name FROM main.information_schema.table_tags
+FROM main.information_schema.tables WHERE table_schema = 'shop' AND table_name IN ('review_sentiment_live',
+  'review_sentiment_live_rejects') AND NOT contains(coalesce(comment, ''), 'Written by rowpact job review_sentiment.')
+  AND table_name NOT IN (SELECT table_name FROM main.information_schema.table_tags
   WHERE schema_name = 'shop' AND tag_name = 'rowpact_job' AND tag_value = 'review_sentiment');
 
 -- Check the rows that are new since the last refresh against max_calls.
 CREATE TABLE IF NOT EXISTS main.shop.review_sentiment_live__rowpact_seen (total BIGINT);
-SELECT assert_true(sum(total) <= 100000,
-    format_string('a step needs %s new calls, and max_calls is 100000: raise it, or set a limit', sum(total)))
-FROM (SELECT count(*) AS total FROM main.shop.reviews UNION ALL SELECT -max(total)
+SELECT assert_true(sum(total) <= 100000, 'a step needs ' || sum(total) || ' new calls, and max_calls is 100000'
+  ': raise it, or set a limit') FROM (SELECT count(*) AS total FROM main.shop.reviews UNION ALL SELECT -max(total)
   FROM main.shop.review_sentiment_live__rowpact_seen);
 
 -- A stream asks about a row only once, so first make the call of step classify on a greeting.
 SELECT assert_true(_status <> 'model_error', format_string('step classify cannot get an answer: %s', _problem)) FROM (
-    WITH prompt AS (
+  WITH prompt AS (
     SELECT 'You classify the sentiment of customer reviews.\nAnswer with exactly one of: negative, positive\n\n'
-      'Good price and easy to use.\npositive\n\nThe battery died in two days.\nnegative\n\n'
-      'I am not happy with it.\nnegative\n\nI love it.\npositive\n\nHello' AS _request
+    'Good price and easy to use.\npositive\n\nThe battery died in two days.\nnegative\n\n'
+    'I am not happy with it.\nnegative\n\nI love it.\npositive\n\nHello' AS _request
 ), classify__asked AS (
     SELECT *, to_json(named_struct('r', ai_query('system.ai.gemma-3-12b', _request, failOnError => false,
-      modelParameters => named_struct('max_tokens', 18, 'temperature', 0.0D),
-      responseFormat => '{"type":"json_schema","json_schema":{"name":"text","schema":{"type":"object",'
-      '"properties":{"answer":{"type":"string","enum":["negative","positive"]}},"required":["answer"],'
-      '"additionalProperties":false},"strict":true}}'))) AS _reply FROM prompt
+      modelParameters => named_struct('max_tokens', 18, 'temperature', 0.0D), responseFormat =>
+      '{"type": "json_schema", "json_schema": {"name": "text", "schema": {"type": "object", "properties": '
+      '{"answer": {"type": "string", "enum": ["negative", "positive"]}}, "required": ["answer"], '
+      '"additionalProperties": false}, "strict": true}}'))) AS _reply FROM prompt
 ), classify__parts AS (
     SELECT *, coalesce(get_json_object(_reply, '$.r.result'), get_json_object(_reply, '$.r.response'),
       IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw,
-      nullif(coalesce(get_json_object(_reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')),
+    nullif(coalesce(get_json_object(_reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')),
       '') AS _error, sha2(_request, 256) AS _hash FROM classify__asked
 ), classify__opened AS (
     SELECT *, get_json_object(regexp_replace(_raw, '(?s)\\A[^{].*?(</think>|<channel\\|>)', ''), '$.answer') AS _whole
@@ -64,21 +62,21 @@ SELECT assert_true(_status <> 'model_error', format_string('step classify cannot
 
 -- A stream asks about a row only once, so first make the call of step recommend on a greeting.
 SELECT assert_true(_status <> 'model_error', format_string('step recommend cannot get an answer: %s', _problem)) FROM (
-    WITH prompt AS (
+  WITH prompt AS (
     SELECT 'You advise a shop\'s support team. Say in one sentence what it should do for the customer.\n\n'
-      'Review: The battery died in two days.\nApologise and send a new battery.\n\n'
-      'Review: The strap broke and nobody replied to my email.\n'
-      'Call the customer today and offer a refund.\n\nHello' AS _request
+    'Review: The battery died in two days.\nApologise and send a new battery.\n\n'
+    'Review: The strap broke and nobody replied to my email.\n'
+    'Call the customer today and offer a refund.\n\nHello' AS _request
 ), recommend__asked AS (
     SELECT *, to_json(named_struct('r', ai_query('system.ai.meta-llama-3-3-70b-instruct', _request,
-      failOnError => false, modelParameters => named_struct('max_tokens', 74, 'temperature', 0.0D),
-      responseFormat => '{"type":"json_schema","json_schema":{"name":"text","schema":{"type":"object",'
-      '"properties":{"answer":{"type":"string"}},"required":["answer"],"additionalProperties":false},'
-      '"strict":true}}'))) AS _reply FROM prompt
+      failOnError => false, modelParameters => named_struct('max_tokens', 74, 'temperature', 0.0D), responseFormat =>
+      '{"type": "json_schema", "json_schema": {"name": "text", "schema": {"type": "object", "properties": '
+      '{"answer": {"type": "string"}}, "required": ["answer"], "additionalProperties": false}, "strict": true}}'))) AS
+    _reply FROM prompt
 ), recommend__parts AS (
     SELECT *, coalesce(get_json_object(_reply, '$.r.result'), get_json_object(_reply, '$.r.response'),
       IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw,
-      nullif(coalesce(get_json_object(_reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')),
+    nullif(coalesce(get_json_object(_reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')),
       '') AS _error, sha2(_request, 256) AS _hash FROM recommend__asked
 ), recommend__opened AS (
     SELECT *, coalesce(substring_index(get_json_object(regexp_replace(_raw, '(?s)\\A[^{].*?(</think>|<channel\\|>)',
@@ -112,7 +110,7 @@ SELECT assert_true(_status <> 'model_error', format_string('step recommend canno
 -- Ask the model about each row. A bad row stays in the flow, with its _reject set.
 CREATE OR REFRESH STREAMING TABLE main.shop.review_sentiment_live__rowpact_rows AS WITH typed AS (
   SELECT string(`id`) AS `id`, string(`text`) AS `text`, to_json(struct(`id`, `text`)) AS _found, CASE WHEN `id` IS NULL
-      THEN 'id is missing' WHEN `text` IS NULL THEN 'text is missing' END AS _problem FROM STREAM main.shop.reviews
+    THEN 'id is missing' WHEN `text` IS NULL THEN 'text is missing' END AS _problem FROM STREAM main.shop.reviews
 ), checked AS (
   SELECT `id`, `text`, IF(_problem IS NULL, NULL, named_struct('row', _found, 'step', string(NULL), 'reason', 'input',
       'detail', _problem, 'response', string(NULL), 'request_hash', string(NULL))) AS _reject FROM typed
@@ -124,22 +122,22 @@ CREATE OR REFRESH STREAMING TABLE main.shop.review_sentiment_live__rowpact_rows 
   ) END AS _request FROM checked
 ), classify__asked AS (
   SELECT *, to_json(named_struct('r', ai_query('system.ai.gemma-3-12b', _request, failOnError => false,
-      modelParameters => named_struct('max_tokens', 18, 'temperature', 0.0D),
-      responseFormat => '{"type":"json_schema","json_schema":{"name":"text","schema":{"type":"object",'
-      '"properties":{"answer":{"type":"string","enum":["negative","positive"]}},"required":["answer"],'
-      '"additionalProperties":false},"strict":true}}'))) AS _reply FROM classify__prompts
+      modelParameters => named_struct('max_tokens', 18, 'temperature', 0.0D), responseFormat =>
+      '{"type": "json_schema", "json_schema": {"name": "text", "schema": {"type": "object", "properties": '
+      '{"answer": {"type": "string", "enum": ["negative", "positive"]}}, "required": ["answer"], '
+      '"additionalProperties": false}, "strict": true}}'))) AS _reply FROM classify__prompts
 ), classify__parts AS (
   SELECT *, coalesce(get_json_object(_reply, '$.r.result'), get_json_object(_reply, '$.r.response'),
-      IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw,
-    nullif(coalesce(get_json_object(_reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')),
-      '') AS _error, sha2(_request, 256) AS _hash FROM classify__asked
+    IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw,
+  nullif(coalesce(get_json_object(_reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')),
+    '') AS _error, sha2(_request, 256) AS _hash FROM classify__asked
 ), classify__opened AS (
   SELECT *, get_json_object(regexp_replace(_raw, '(?s)\\A[^{].*?(</think>|<channel\\|>)', ''), '$.answer') AS _whole
   FROM classify__parts
 ), classify__outcomes AS (
   SELECT *, CASE
     WHEN _error RLIKE '(?i)(maximum|exceed.{0,30}) context (length|window)|(prompt|input) (token count \\(|is too long)'
-      THEN 'too_long' WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE IF(_whole IS NULL,
+    THEN 'too_long' WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE IF(_whole IS NULL,
       'truncated', 'ok') END AS _outcome, coalesce(_error, _whole, _raw) AS _recorded FROM classify__opened
 ), classify__said AS (
   SELECT *, _recorded AS _answer, btrim(IF(regexp_extract(_recorded,
@@ -154,7 +152,7 @@ CREATE OR REFRESH STREAMING TABLE main.shop.review_sentiment_live__rowpact_rows 
 ), classify__verdicts AS (
   SELECT *, regexp_replace(lower(_text), '\\.\\z', '') AS `sentiment`, CASE
     WHEN _status = 'truncated' THEN 'the answer was cut off (max_tokens is 8)'
-      || IF(_said RLIKE '\\A(<|\\z)', ': thinking counts, so raise it or lower reasoning_effort', '')
+    || IF(_said RLIKE '\\A(<|\\z)', ': thinking counts, so raise it or lower reasoning_effort', '')
     WHEN _status <> 'ok' THEN coalesce(_answer, 'the endpoint gave no answer')
     WHEN _text IS NULL THEN 'sentiment is missing' WHEN regexp_replace(lower(_text), '\\.\\z', '') NOT IN ('negative',
       'positive') THEN 'sentiment must be one of negative, positive' END AS _problem FROM classify__texts
@@ -172,15 +170,15 @@ CREATE OR REFRESH STREAMING TABLE main.shop.review_sentiment_live__rowpact_rows 
   ) END AS _request FROM classify__rows
 ), recommend__asked AS (
   SELECT *, to_json(named_struct('r', ai_query('system.ai.meta-llama-3-3-70b-instruct', _request, failOnError => false,
-      modelParameters => named_struct('max_tokens', 74, 'temperature', 0.0D),
-      responseFormat => '{"type":"json_schema","json_schema":{"name":"text","schema":{"type":"object",'
-      '"properties":{"answer":{"type":"string"}},"required":["answer"],"additionalProperties":false},'
-      '"strict":true}}'))) AS _reply FROM recommend__prompts
+      modelParameters => named_struct('max_tokens', 74, 'temperature', 0.0D), responseFormat =>
+      '{"type": "json_schema", "json_schema": {"name": "text", "schema": {"type": "object", "properties": '
+      '{"answer": {"type": "string"}}, "required": ["answer"], "additionalProperties": false}, "strict": true}}'))) AS
+  _reply FROM recommend__prompts
 ), recommend__parts AS (
   SELECT *, coalesce(get_json_object(_reply, '$.r.result'), get_json_object(_reply, '$.r.response'),
-      IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw,
-    nullif(coalesce(get_json_object(_reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')),
-      '') AS _error, sha2(_request, 256) AS _hash FROM recommend__asked
+    IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw,
+  nullif(coalesce(get_json_object(_reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')),
+    '') AS _error, sha2(_request, 256) AS _hash FROM recommend__asked
 ), recommend__opened AS (
   SELECT *, coalesce(substring_index(get_json_object(regexp_replace(_raw, '(?s)\\A[^{].*?(</think>|<channel\\|>)', ''),
       '$.answer'), '\n', 1), nullif(substring_index(get_json_object(_raw || '"}', '$.answer'), '\n', 1),
@@ -188,7 +186,7 @@ CREATE OR REFRESH STREAMING TABLE main.shop.review_sentiment_live__rowpact_rows 
 ), recommend__outcomes AS (
   SELECT *, CASE
     WHEN _error RLIKE '(?i)(maximum|exceed.{0,30}) context (length|window)|(prompt|input) (token count \\(|is too long)'
-      THEN 'too_long' WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE IF(_whole IS NULL,
+    THEN 'too_long' WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE IF(_whole IS NULL,
       'truncated', 'ok') END AS _outcome, coalesce(_error, _whole, _raw) AS _recorded FROM recommend__opened
 ), recommend__said AS (
   SELECT *, _recorded AS _answer, btrim(IF(regexp_extract(_recorded,
@@ -202,14 +200,14 @@ CREATE OR REFRESH STREAMING TABLE main.shop.review_sentiment_live__rowpact_rows 
   FROM recommend__said
 ), recommend__verdicts AS (
   SELECT *, _text AS `recommendation`, CASE WHEN _status = 'truncated' THEN 'the answer was cut off (max_tokens is 64)'
-      || IF(_said RLIKE '\\A(<|\\z)', ': thinking counts, so raise it or lower reasoning_effort', '')
+    || IF(_said RLIKE '\\A(<|\\z)', ': thinking counts, so raise it or lower reasoning_effort', '')
     WHEN _status <> 'ok' THEN coalesce(_answer, 'the endpoint gave no answer')
     WHEN _text IS NULL THEN 'recommendation is missing' END AS _problem FROM recommend__texts
 )
 SELECT `id`, `text`, `sentiment`, `recommendation`, IF(IF(_request IS NULL, NULL, _problem) IS NULL, _reject,
-    named_struct('row', to_json(struct(`id`, `text`, `sentiment`)), 'step', 'recommend', 'reason',
-      IF(_status = 'ok', 'invalid_output', _status), 'detail', IF(_request IS NULL, NULL, _problem), 'response',
-      IF(_status IN ('ok', 'truncated'), _answer, NULL), 'request_hash', _hash)) AS _reject FROM recommend__verdicts;
+  named_struct('row', to_json(struct(`id`, `text`, `sentiment`)), 'step', 'recommend', 'reason',
+    IF(_status = 'ok', 'invalid_output', _status), 'detail', IF(_request IS NULL, NULL, _problem), 'response',
+    IF(_status IN ('ok', 'truncated'), _answer, NULL), 'request_hash', _hash)) AS _reject FROM recommend__verdicts;
 INSERT INTO main.shop.review_sentiment_live__rowpact_seen SELECT count(*)
 FROM main.shop.review_sentiment_live__rowpact_rows;
 
@@ -220,10 +218,10 @@ SELECT _reject.* FROM STREAM main.shop.review_sentiment_live__rowpact_rows WHERE
 
 -- Publish the output.
 CREATE OR REFRESH STREAMING TABLE main.shop.review_sentiment_live (
-    `id` STRING,
-    `text` STRING COMMENT 'The review as the customer wrote it.',
-    `sentiment` STRING,
-    `recommendation` STRING
+  `id` STRING,
+  `text` STRING COMMENT 'The review as the customer wrote it.',
+  `sentiment` STRING,
+  `recommendation` STRING
 ) COMMENT 'Label each review, and recommend a next step for the negative ones. Written by rowpact job review_sentiment.'
   AS
 SELECT `id`, `text`, `sentiment`, `recommendation` FROM STREAM main.shop.review_sentiment_live__rowpact_rows

@@ -15,112 +15,105 @@ CREATE OR REPLACE TABLE main.shop.review_sentiment__rowpact_before_classify AS W
       PARTITION BY string(`id`)) > 1 THEN 'the key is repeated' END AS _problem FROM main.shop.reviews)
 SELECT `id`, `text`, sha2(to_json(struct(`id`)), 256) AS _row_id,
   IF(_problem IS NULL, NULL, named_struct('row', _found, 'step', string(NULL), 'reason', 'input', 'detail', _problem,
-      'response', string(NULL), 'request_hash', string(NULL))) AS _reject FROM typed;
--- The calls of this run. _n is the chunk of them that is being asked.
+    'response', string(NULL), 'request_hash', string(NULL))) AS _reject FROM typed;
+-- The calls of this run. _n is the chunk that is being asked, and a repeat is a call that failed before.
 CREATE OR REPLACE TABLE main.shop.review_sentiment__rowpact_calls (_hash STRING, _hashes ARRAY<STRING>, _prompt STRING,
-    _values_hash STRING, _source_rows ARRAY<STRING>, _failed_before BOOLEAN, _step STRING, _chunk INT)
-PARTITIONED BY (_step, _chunk);
-DECLARE OR REPLACE _n INT; DECLARE OR REPLACE _sql, _old STRING; DECLARE OR REPLACE _ready BOOLEAN;
+  _values STRING, _row_ids ARRAY<STRING>, _is_repeat BOOLEAN, _step STRING, _chunk INT) PARTITIONED BY (_step, _chunk);
+DECLARE OR REPLACE _n = 0; DECLARE OR REPLACE _sql, _old STRING; DECLARE OR REPLACE _ready BOOLEAN;
 
--- Step classify: the prompt and the call. Reading entries_classify pays for one chunk of calls.
+-- Step classify: the prompt and the call. Reading entries_classify pays for one chunk, and gives its ledger entries.
 CREATE OR REPLACE TEMPORARY VIEW prompts_classify AS SELECT *, CASE WHEN _reject IS NULL THEN concat(
-      'You classify the sentiment of customer reviews.\nAnswer with exactly one of: negative, positive\n\n'
-      'Good price and easy to use.\npositive\n\nThe battery died in two days.\nnegative\n\n'
-      'I am not happy with it.\nnegative\n\nI love it.\npositive\n\n', `text`
+    'You classify the sentiment of customer reviews.\nAnswer with exactly one of: negative, positive\n\n'
+    'Good price and easy to use.\npositive\n\nThe battery died in two days.\nnegative\n\n'
+    'I am not happy with it.\nnegative\n\nI love it.\npositive\n\n', `text`
 ) END AS _request FROM main.shop.review_sentiment__rowpact_before_classify;
 CREATE OR REPLACE TEMPORARY VIEW entries_classify AS WITH asked AS (
   SELECT *, to_json(named_struct('r', ai_query('system.ai.gemma-3-12b', _prompt, failOnError => false,
-      modelParameters => named_struct('max_tokens', 18, 'temperature', 0.0D),
-      responseFormat => '{"type":"json_schema","json_schema":{"name":"text","schema":{"type":"object",'
-      '"properties":{"answer":{"type":"string","enum":["negative","positive"]}},"required":["answer"],'
-      '"additionalProperties":false},"strict":true}}'))) AS _reply
+      modelParameters => named_struct('max_tokens', 18, 'temperature', 0.0D), responseFormat =>
+      '{"type": "json_schema", "json_schema": {"name": "text", "schema": {"type": "object", "properties": '
+      '{"answer": {"type": "string", "enum": ["negative", "positive"]}}, "required": ["answer"], '
+      '"additionalProperties": false}, "strict": true}}'))) AS _reply
   FROM main.shop.review_sentiment__rowpact_calls WHERE _step = 'classify' AND _chunk = _n),
 parts AS (SELECT *, coalesce(get_json_object(_reply, '$.r.result'), get_json_object(_reply, '$.r.response'),
-      IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw, nullif(coalesce(get_json_object(
+    IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw, nullif(coalesce(get_json_object(
       _reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')), '') AS _error FROM asked),
-opened AS (SELECT *, get_json_object(regexp_replace(_raw, '(?s)\\A[^{].*?(</think>|<channel\\|>)', ''),
-      '$.answer') AS _whole FROM parts),
+opened AS (SELECT *,
+  get_json_object(regexp_replace(_raw, '(?s)\\A[^{].*?(</think>|<channel\\|>)', ''), '$.answer') AS _whole FROM parts),
 outcomes AS (SELECT *, CASE
     WHEN _error RLIKE '(?i)(maximum|exceed.{0,30}) context (length|window)|(prompt|input) (token count \\(|is too long)'
-      THEN 'too_long' WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE IF(_whole IS NULL,
+    THEN 'too_long' WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE IF(_whole IS NULL,
       'truncated', 'ok') END AS status, coalesce(_error, _whole, _raw) AS answer FROM opened)
 SELECT 2, _step, IF(status = 'ok', _hash, _hashes[1]), status, answer, now(),
-  '92523a6c.6c81fb75.ebd5c700.916a2d40.30da4e4d', _values_hash, _source_rows, 8 AS max_tokens, NULL AS finish_reason,
+  '92523a6c.6c81fb75.ebd5c700.916a2d40.30da4e4d', _values, _row_ids, 8 AS max_tokens, NULL AS finish_reason,
   NULL AS tokens_in, NULL AS tokens_out, NULL AS confidence FROM outcomes;
 
 -- Create the rejects and the ledger. A new or format 1 ledger is clustered and gains columns.
 CREATE TABLE IF NOT EXISTS main.shop.review_sentiment_rejects (`row` STRING, `step` STRING, `reason` STRING,
-    `detail` STRING, `response` STRING, `request_hash` STRING) COMMENT 'Written by rowpact job review_sentiment.';
+  `detail` STRING, `response` STRING, `request_hash` STRING) COMMENT 'Written by rowpact job review_sentiment.';
 CREATE TABLE IF NOT EXISTS main.shop.review_sentiment_ledger (version INT, step STRING, request_hash STRING,
-    status STRING, answer STRING, asked_at TIMESTAMP) USING DELTA COMMENT 'Written by rowpact job review_sentiment.';
+  status STRING, answer STRING, asked_at TIMESTAMP) USING DELTA COMMENT 'Written by rowpact job review_sentiment.';
 ALTER TABLE main.shop.review_sentiment_rejects SET TAGS ('rowpact_job' = 'review_sentiment');
 ALTER TABLE main.shop.review_sentiment_ledger SET TAGS ('rowpact_job' = 'review_sentiment');
 SET VAR _ready = typeof((SELECT struct(*) FROM main.shop.review_sentiment_ledger LIMIT 1)) LIKE '%fingerprint%';
 EXECUTE IMMEDIATE IF(_ready, 'SELECT 1', 'ALTER TABLE main.shop.review_sentiment_ledger CLUSTER BY (request_hash)');
-EXECUTE IMMEDIATE IF(_ready,
-    'SELECT 1', 'ALTER TABLE main.shop.review_sentiment_ledger ADD COLUMNS (fingerprint STRING, values_hash STRING, '
-    'source_rows ARRAY<STRING>, max_tokens INT, finish_reason STRING, tokens_in INT, tokens_out INT, '
-    'confidence DOUBLE)');
--- Stop if the source is empty or has shrunk. _old is the output, or an empty table if it is new.
+EXECUTE IMMEDIATE IF(_ready, 'SELECT 1', 'ALTER TABLE main.shop.review_sentiment_ledger ADD COLUMNS '
+  '(fingerprint STRING, values_hash STRING, source_rows ARRAY<STRING>, max_tokens INT, finish_reason STRING,'
+  ' tokens_in INT, tokens_out INT, confidence DOUBLE)');
+-- Stop if the source is empty or has shrunk past max_shrink. _old is the output or, before the first, an empty table.
 SET VAR _old = (SELECT IF(count(*) > 0, 'main.shop.review_sentiment', 'main.shop.review_sentiment__rowpact_calls')
   FROM main.information_schema.tables WHERE table_schema = 'shop' AND table_name = 'review_sentiment');
-SELECT assert_true(_rows >= (1 - 0.5) * _before OR _before < 100 OR _rows = 0 OR :allow_shrink = 'true',
-    format_string('the source has shrunk from %s rows to %s, past max_shrink: use --allow-shrink', _before, _rows)),
+SELECT assert_true(_rows >= 0.5 * _before OR _before < 100 OR _rows = 0 OR :allow_shrink = 'true',
+  format_string('the source has shrunk from %s rows to %s, past max_shrink: use --allow-shrink', _before, _rows)),
   assert_true(_rows > 0, 'the source has no rows, and allow_empty is not set')
-FROM (SELECT count(*) AS _rows FROM main.shop.review_sentiment__rowpact_before_classify), (SELECT least(count(*) + (
-      SELECT count(*) FROM main.shop.review_sentiment_rejects), ceil(count(*) / (1 - 0.1))) AS _before
+FROM (SELECT count(*) AS _rows FROM main.shop.review_sentiment__rowpact_before_classify), (
+  SELECT least(count(*) + (SELECT count(*) FROM main.shop.review_sentiment_rejects), floor(count(*) / 0.9)) AS _before
   FROM IDENTIFIER(_old));
 
--- List each distinct request. The salts stand for the model and its settings: the first hash finds a complete answer,
--- and the others one that holds only at this max_tokens or is in format 1. The fingerprint says what changed.
+-- List each distinct request. Its salts stand for the model and its settings. The first leaves out max_tokens.
 CREATE OR REPLACE TABLE main.shop.review_sentiment__rowpact_requests AS
 SELECT 'classify' AS _step, sha2(concat('83d556c70df8c445', _request), 256) AS _hash,
   transform(array('83d556c70df8c445', '4ed1e73694af790e', 'b7bd7db053fe7c04'), _salt -> sha2(concat(_salt, _request),
-      256)) AS _hashes, '92523a6c.6c81fb75.ebd5c700.916a2d40.30da4e4d' AS _fingerprint, 8 AS _max_tokens,
-  _request AS _prompt, min(sha2(to_json(struct(`text`)), 256)) AS _values_hash, collect_set(_row_id) AS _source_rows
+    256)) AS _hashes, '92523a6c.6c81fb75.ebd5c700.916a2d40.30da4e4d' AS _fingerprint, 8 AS _max_tokens,
+  _request AS _prompt, min(sha2(to_json(struct(`text`)), 256)) AS _values, collect_set(_row_id) AS _row_ids
 FROM prompts_classify WHERE _reject IS NULL GROUP BY _request;
 -- Each request with its newest entry in the ledger, and its text without thinking or a fence.
 CREATE OR REPLACE TEMPORARY VIEW answers AS WITH entries AS (
   SELECT _step, _hash, max_by(struct(ledger.*), struct(status <> 'model_error', asked_at)) AS _entry
   FROM (SELECT _step, _hash, explode(_hashes) AS _filed FROM main.shop.review_sentiment__rowpact_requests)
-  JOIN main.shop.review_sentiment_ledger AS ledger ON request_hash = _filed
-  WHERE version > 1 OR status <> 'too_long'
-    OR answer RLIKE '(?i)(maximum|exceed.{0,30}) context (length|window)|(prompt|input) (token count \\(|is too long)'
+  JOIN main.shop.review_sentiment_ledger AS ledger ON request_hash = _filed WHERE status <> 'too_long'
+  OR answer RLIKE '(?i)(maximum|exceed.{0,30}) context (length|window)|(prompt|input) (token count \\(|is too long)'
   GROUP BY _step, _hash),
 said AS (SELECT *, _entry.answer AS _answer, btrim(IF(regexp_extract(_entry.answer,
       '(\\A\\s*(?:<think>|<\\|channel>thought)|</think>|<channel\\|>)|\\A\\s*[{`]|<think>|<\\|channel>thought', 1) = '',
       _entry.answer, regexp_replace(_entry.answer, '(?s)\\A.*?(</think>|<channel\\|>)', '')), ' \t\r\n') AS _said
   FROM main.shop.review_sentiment__rowpact_requests LEFT JOIN entries USING (_step, _hash))
 SELECT *, IF(_entry.status = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated',
-    coalesce(_entry.status, 'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
+  coalesce(_entry.status, 'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
       '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
 FROM said;
 -- Check each answer against the contract.
 CREATE OR REPLACE TEMPORARY VIEW verdicts_classify AS SELECT _hash, _status, _answer, regexp_replace(lower(_text),
-    '\\.\\z', '') AS `sentiment`, CASE WHEN _status = 'truncated' THEN 'the answer was cut off (max_tokens is 8)'
-    || IF(_said RLIKE '\\A(<|\\z)', ': thinking counts, so raise it or lower reasoning_effort', '') WHEN _status <> 'ok'
-    THEN coalesce(_answer, 'the endpoint gave no answer') WHEN _text IS NULL THEN 'sentiment is missing'
+  '\\.\\z', '') AS `sentiment`, CASE WHEN _status = 'truncated' THEN 'the answer was cut off (max_tokens is 8)'
+  || IF(_said RLIKE '\\A(<|\\z)', ': thinking counts, so raise it or lower reasoning_effort', '') WHEN _status <> 'ok'
+  THEN coalesce(_answer, 'the endpoint gave no answer') WHEN _text IS NULL THEN 'sentiment is missing'
   WHEN regexp_replace(lower(_text), '\\.\\z', '') NOT IN ('negative', 'positive')
-    THEN 'sentiment must be one of negative, positive' END AS _problem FROM answers WHERE _step = 'classify';
+  THEN 'sentiment must be one of negative, positive' END AS _problem FROM answers WHERE _step = 'classify';
 -- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 10 more.
 INSERT INTO main.shop.review_sentiment__rowpact_calls WITH retried AS (
   SELECT request_hash FROM main.shop.review_sentiment_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _failed_before FROM answers
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers
   WHERE _step = 'classify' AND (coalesce(_entry.status, 'model_error') = 'model_error' OR _hash IN (SELECT *
       FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
-SELECT _hash, _hashes, _prompt, _values_hash, _source_rows, _failed_before, _step,
-  coalesce(_trial, 1 + crc32(_hash) % 10) FROM needed
-LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _failed_before, _hash LIMIT 256) AS trial USING (_hash);
-SELECT assert_true(count(*) <= 100000,
-    format_string('step classify needs %s new calls, and max_calls is 100000: raise it, or set a limit', count(*)))
-FROM main.shop.review_sentiment__rowpact_calls WHERE _step = 'classify';
--- Ask, with one commit for each chunk, and stop if the trial is far over max_reject_rate.
-SET VAR _sql = 'INSERT INTO main.shop.review_sentiment_ledger TABLE entries_classify'; SET VAR _n = 0;
-EXECUTE IMMEDIATE _sql;
+SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 10)
+FROM needed LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
+SELECT assert_true(count(*) <= 100000, 'step classify needs ' || count(*) || ' new calls, and max_calls is 100000'
+  ': raise it, or set a limit') FROM main.shop.review_sentiment__rowpact_calls WHERE _step = 'classify';
+-- Ask, with one commit for each chunk. Stop if the trial is three standard deviations over max_reject_rate.
+SET VAR _sql = 'INSERT INTO main.shop.review_sentiment_ledger TABLE entries_classify'; EXECUTE IMMEDIATE _sql;
 SELECT assert_true(count(*) <= 40, format_string('step classify rejected %s of its first 256 answers. One says: %s',
-      count(*), max(concat_ws(': ', _problem, left(nullif(_answer, _problem), 200))))) FROM verdicts_classify
+    count(*), max(concat_ws(': ', _problem, left(nullif(_answer, _problem), 200))))) FROM verdicts_classify
 JOIN main.shop.review_sentiment__rowpact_calls USING (_hash)
-WHERE _step = 'classify' AND _chunk = 0 AND NOT _failed_before AND _problem IS NOT NULL AND EXISTS (SELECT 1
+WHERE _step = 'classify' AND _chunk = 0 AND NOT _is_repeat AND _problem IS NOT NULL AND EXISTS (SELECT 1
   FROM main.shop.review_sentiment__rowpact_calls WHERE _step = 'classify' AND _chunk > 0);
 SET VAR _n = 1; EXECUTE IMMEDIATE _sql; SET VAR _n = 2; EXECUTE IMMEDIATE _sql; SET VAR _n = 3; EXECUTE IMMEDIATE _sql;
 SET VAR _n = 4; EXECUTE IMMEDIATE _sql; SET VAR _n = 5; EXECUTE IMMEDIATE _sql; SET VAR _n = 6; EXECUTE IMMEDIATE _sql;
@@ -129,70 +122,68 @@ SET VAR _n = 10; EXECUTE IMMEDIATE _sql;
 -- Give each row its answer or its reject.
 CREATE OR REPLACE TABLE main.shop.review_sentiment__rowpact_before_recommend AS SELECT `id`, `text`, `sentiment`,
   _row_id, IF(_problem IS NULL, _reject, named_struct('row', to_json(struct(`id`, `text`)),
-      'step', 'classify', 'reason', IF(_status = 'ok', 'invalid_output', _status), 'detail', _problem,
-      'response', IF(_status IN ('ok', 'truncated'), _answer, NULL), 'request_hash', _hash)) AS _reject
+    'step', 'classify', 'reason', IF(_status = 'ok', 'invalid_output', _status), 'detail', _problem,
+    'response', IF(_status IN ('ok', 'truncated'), _answer, NULL), 'request_hash', _hash)) AS _reject
 FROM prompts_classify LEFT JOIN verdicts_classify ON _hash = sha2(concat('83d556c70df8c445', _request), 256);
 
--- Step recommend: the prompt and the call. Reading entries_recommend pays for one chunk of calls.
+-- Step recommend: the prompt and the call. Reading entries_recommend pays for one chunk, and gives its ledger entries.
 CREATE OR REPLACE TEMPORARY VIEW prompts_recommend AS
 SELECT *, CASE WHEN _reject IS NULL AND `sentiment` IN ('negative') THEN concat(
-      'You advise a shop\'s support team. Say in one sentence what it should do for the customer.\n\n'
-      'Review: The battery died in two days.\nApologise and send a new battery.\n\n'
-      'Review: The strap broke and nobody replied to my email.\n'
-      'Call the customer today and offer a refund.\n\nReview: ', left(`text`, 2000)
+    'You advise a shop\'s support team. Say in one sentence what it should do for the customer.\n\n'
+    'Review: The battery died in two days.\nApologise and send a new battery.\n\n'
+    'Review: The strap broke and nobody replied to my email.\n'
+    'Call the customer today and offer a refund.\n\nReview: ', left(`text`, 2000)
 ) END AS _request FROM main.shop.review_sentiment__rowpact_before_recommend;
 CREATE OR REPLACE TEMPORARY VIEW entries_recommend AS WITH asked AS (
   SELECT *, to_json(named_struct('r', ai_query('system.ai.meta-llama-3-3-70b-instruct', _prompt, failOnError => false,
-      modelParameters => named_struct('max_tokens', 74, 'temperature', 0.0D),
-      responseFormat => '{"type":"json_schema","json_schema":{"name":"text","schema":{"type":"object",'
-      '"properties":{"answer":{"type":"string"}},"required":["answer"],"additionalProperties":false},'
-      '"strict":true}}'))) AS _reply
+      modelParameters => named_struct('max_tokens', 74, 'temperature', 0.0D), responseFormat =>
+      '{"type": "json_schema", "json_schema": {"name": "text", "schema": {"type": "object", "properties": '
+      '{"answer": {"type": "string"}}, "required": ["answer"], "additionalProperties": false}, "strict": true}}'))) AS
+  _reply
   FROM main.shop.review_sentiment__rowpact_calls WHERE _step = 'recommend' AND _chunk = _n),
 parts AS (SELECT *, coalesce(get_json_object(_reply, '$.r.result'), get_json_object(_reply, '$.r.response'),
-      IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw, nullif(coalesce(get_json_object(
+    IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw, nullif(coalesce(get_json_object(
       _reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')), '') AS _error FROM asked),
 opened AS (SELECT *, coalesce(substring_index(get_json_object(regexp_replace(_raw,
       '(?s)\\A[^{].*?(</think>|<channel\\|>)', ''), '$.answer'), '\n', 1), nullif(substring_index(get_json_object(_raw
       || '"}', '$.answer'), '\n', 1), get_json_object(_raw || '"}', '$.answer'))) AS _whole FROM parts),
 outcomes AS (SELECT *, CASE
     WHEN _error RLIKE '(?i)(maximum|exceed.{0,30}) context (length|window)|(prompt|input) (token count \\(|is too long)'
-      THEN 'too_long' WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE IF(_whole IS NULL,
+    THEN 'too_long' WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE IF(_whole IS NULL,
       'truncated', 'ok') END AS status, coalesce(_error, _whole, _raw) AS answer FROM opened)
 SELECT 2, _step, IF(status = 'ok', _hash, _hashes[1]), status, answer, now(),
-  'd955a3ae.3714bc17.a50d1500.1d1f18a0.8b45d50f', _values_hash, _source_rows, 64 AS max_tokens, NULL AS finish_reason,
+  'd955a3ae.3714bc17.a50d1500.1d1f18a0.8b45d50f', _values, _row_ids, 64 AS max_tokens, NULL AS finish_reason,
   NULL AS tokens_in, NULL AS tokens_out, NULL AS confidence FROM outcomes;
 
 -- List each distinct request.
 INSERT INTO main.shop.review_sentiment__rowpact_requests SELECT 'recommend', sha2(concat('03e07fcf25b520bc', _request),
-    256), transform(array('03e07fcf25b520bc', '902391c7093f68b3', '4360bd6f8ebd2cd6'),
-    _salt -> sha2(concat(_salt, _request), 256)), 'd955a3ae.3714bc17.a50d1500.1d1f18a0.8b45d50f', 64, _request,
+  256), transform(array('03e07fcf25b520bc', '902391c7093f68b3', '4360bd6f8ebd2cd6'),
+  _salt -> sha2(concat(_salt, _request), 256)), 'd955a3ae.3714bc17.a50d1500.1d1f18a0.8b45d50f', 64, _request,
   min(sha2(to_json(struct(`text`)), 256)), collect_set(_row_id)
 FROM prompts_recommend WHERE _reject IS NULL AND `sentiment` IN ('negative') GROUP BY _request;
 -- Check each answer against the contract.
 CREATE OR REPLACE TEMPORARY VIEW verdicts_recommend AS SELECT _hash, _status, _answer, _text AS `recommendation`, CASE
   WHEN _status = 'truncated' THEN 'the answer was cut off (max_tokens is 64)'
-    || IF(_said RLIKE '\\A(<|\\z)', ': thinking counts, so raise it or lower reasoning_effort', '')
+  || IF(_said RLIKE '\\A(<|\\z)', ': thinking counts, so raise it or lower reasoning_effort', '')
   WHEN _status <> 'ok' THEN coalesce(_answer, 'the endpoint gave no answer')
   WHEN _text IS NULL THEN 'recommendation is missing' END AS _problem FROM answers WHERE _step = 'recommend';
 -- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 10 more.
 INSERT INTO main.shop.review_sentiment__rowpact_calls WITH retried AS (
   SELECT request_hash FROM main.shop.review_sentiment_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _failed_before FROM answers
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers
   WHERE _step = 'recommend' AND (coalesce(_entry.status, 'model_error') = 'model_error' OR _hash IN (SELECT *
       FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
-SELECT _hash, _hashes, _prompt, _values_hash, _source_rows, _failed_before, _step,
-  coalesce(_trial, 1 + crc32(_hash) % 10) FROM needed
-LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _failed_before, _hash LIMIT 256) AS trial USING (_hash);
-SELECT assert_true(count(*) <= 100000,
-    format_string('step recommend needs %s new calls, and max_calls is 100000: raise it, or set a limit', count(*)))
-FROM main.shop.review_sentiment__rowpact_calls WHERE _step = 'recommend';
--- Ask, with one commit for each chunk, and stop if the trial is far over max_reject_rate.
+SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 10)
+FROM needed LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
+SELECT assert_true(count(*) <= 100000, 'step recommend needs ' || count(*) || ' new calls, and max_calls is 100000'
+  ': raise it, or set a limit') FROM main.shop.review_sentiment__rowpact_calls WHERE _step = 'recommend';
+-- Ask, with one commit for each chunk. Stop if the trial is three standard deviations over max_reject_rate.
 SET VAR _sql = 'INSERT INTO main.shop.review_sentiment_ledger TABLE entries_recommend'; SET VAR _n = 0;
 EXECUTE IMMEDIATE _sql;
 SELECT assert_true(count(*) <= 40, format_string('step recommend rejected %s of its first 256 answers. One says: %s',
-      count(*), max(concat_ws(': ', _problem, left(nullif(_answer, _problem), 200))))) FROM verdicts_recommend
+    count(*), max(concat_ws(': ', _problem, left(nullif(_answer, _problem), 200))))) FROM verdicts_recommend
 JOIN main.shop.review_sentiment__rowpact_calls USING (_hash)
-WHERE _step = 'recommend' AND _chunk = 0 AND NOT _failed_before AND _problem IS NOT NULL AND EXISTS (SELECT 1
+WHERE _step = 'recommend' AND _chunk = 0 AND NOT _is_repeat AND _problem IS NOT NULL AND EXISTS (SELECT 1
   FROM main.shop.review_sentiment__rowpact_calls WHERE _step = 'recommend' AND _chunk > 0);
 SET VAR _n = 1; EXECUTE IMMEDIATE _sql; SET VAR _n = 2; EXECUTE IMMEDIATE _sql; SET VAR _n = 3; EXECUTE IMMEDIATE _sql;
 SET VAR _n = 4; EXECUTE IMMEDIATE _sql; SET VAR _n = 5; EXECUTE IMMEDIATE _sql; SET VAR _n = 6; EXECUTE IMMEDIATE _sql;
@@ -201,39 +192,38 @@ SET VAR _n = 10; EXECUTE IMMEDIATE _sql;
 -- Give each row its answer or its reject.
 CREATE OR REPLACE TABLE main.shop.review_sentiment__rowpact_rows AS SELECT `id`, `text`, `sentiment`, `recommendation`,
   _row_id, IF(_problem IS NULL, _reject, named_struct('row', to_json(struct(`id`, `text`, `sentiment`)),
-      'step', 'recommend', 'reason', IF(_status = 'ok', 'invalid_output', _status), 'detail', _problem,
-      'response', IF(_status IN ('ok', 'truncated'), _answer, NULL), 'request_hash', _hash)) AS _reject
+    'step', 'recommend', 'reason', IF(_status = 'ok', 'invalid_output', _status), 'detail', _problem,
+    'response', IF(_status IN ('ok', 'truncated'), _answer, NULL), 'request_hash', _hash)) AS _reject
 FROM prompts_recommend LEFT JOIN verdicts_recommend ON _hash = sha2(concat('03e07fcf25b520bc', _request), 256);
 
--- Write the rejects, and stop if there are too many. A repeated failure is not a new answer.
+-- Write the rejects. Stop if too many are bad, of the rows or of 100 or more new answers, or if 10 or more all failed.
 INSERT OVERWRITE main.shop.review_sentiment_rejects SELECT _reject.* FROM main.shop.review_sentiment__rowpact_rows
 WHERE _reject IS NOT NULL;
 SELECT assert_true(NOT ((what = 'rows' OR count(*) >= 100) AND count(reason) / count(*) > 0.1D OR what <> 'rows'
-      AND count(*) >= 10 AND every(reason <=> 'model_error')),
-    format_string('%s of %s %s were rejected, and max_reject_rate is 0.1. One says: %s', count(reason), count(*), what,
-      max(detail)))
+    AND count(*) >= 10 AND every(reason <=> 'model_error')), format_string(
+    '%s of %s %s were rejected, and max_reject_rate is 0.1. One says: %s', count(reason), count(*), what, max(detail)))
 FROM (SELECT 'rows' AS what, _reject.reason, _reject.detail FROM main.shop.review_sentiment__rowpact_rows
   UNION ALL SELECT 'new answers of step ' || _step, reason, detail FROM main.shop.review_sentiment__rowpact_calls
-  LEFT JOIN (SELECT DISTINCT request_hash AS _hash, reason, detail FROM main.shop.review_sentiment_rejects) AS bad
-    USING (_hash) WHERE reason IS NULL OR NOT _failed_before) GROUP BY what;
--- Publish in one commit. Only new columns replace the table, and equal rows leave it as it is.
+  LEFT JOIN (SELECT DISTINCT request_hash AS _hash, reason, detail
+    FROM main.shop.review_sentiment_rejects) AS bad USING (_hash) WHERE reason IS NULL OR NOT _is_repeat) GROUP BY what;
+-- Publish in one commit. Only a change of columns replaces the table, and equal rows leave it as it is.
 CREATE OR REPLACE TEMPORARY VIEW good_rows AS SELECT `id`, `text`, `sentiment`, `recommendation`
 FROM main.shop.review_sentiment__rowpact_rows WHERE _reject IS NULL;
 SET VAR _sql = CASE
   WHEN typeof((SELECT struct(*) FROM IDENTIFIER(_old) LIMIT 1)) <> typeof((SELECT struct(*) FROM good_rows LIMIT 1))
-    THEN 'CREATE OR REPLACE TABLE main.shop.review_sentiment COMMENT \'Written by rowpact job review_sentiment.\' AS'
+  THEN 'CREATE OR REPLACE TABLE main.shop.review_sentiment COMMENT \'Written by rowpact job review_sentiment.\' AS'
   WHEN (SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM IDENTIFIER(_old)) <=> (
     SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM good_rows) THEN 'DESCRIBE'
-    ELSE 'INSERT OVERWRITE main.shop.review_sentiment' END; EXECUTE IMMEDIATE _sql || ' TABLE good_rows';
+  ELSE 'INSERT OVERWRITE main.shop.review_sentiment' END; EXECUTE IMMEDIATE _sql || ' TABLE good_rows';
 ALTER TABLE main.shop.review_sentiment SET TAGS ('rowpact_job' = 'review_sentiment');
 COMMENT ON TABLE main.shop.review_sentiment IS 'Label each review, and recommend a next step for the negative ones.';
 ALTER TABLE main.shop.review_sentiment ALTER COLUMN `text` COMMENT 'The review as the customer wrote it.';
 -- Note in each entry the rows that reused it, and with prune delete the entries that none needs.
 MERGE INTO main.shop.review_sentiment_ledger USING (SELECT * FROM answers WHERE _entry.version = 1
-    OR size(array_except(_source_rows, _entry.source_rows)) > 0) AS reused ON request_hash = _entry.request_hash
+  OR size(array_except(_row_ids, _entry.source_rows)) > 0) AS reused ON request_hash = _entry.request_hash
 WHEN MATCHED THEN UPDATE SET version = 2, request_hash = IF(status = 'ok', _hash, _hashes[1]),
-  fingerprint = _fingerprint, values_hash = _values_hash, max_tokens = coalesce(max_tokens, nullif(_max_tokens, 0)),
-  source_rows = array_union(coalesce(source_rows, _source_rows), _source_rows);
+  fingerprint = _fingerprint, values_hash = _values, max_tokens = coalesce(max_tokens, nullif(_max_tokens, 0)),
+  source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids);
 MERGE INTO main.shop.review_sentiment_ledger USING (SELECT request_hash AS _unused
   FROM main.shop.review_sentiment_ledger WHERE :prune = 'true' EXCEPT SELECT explode(_hashes)
   FROM main.shop.review_sentiment__rowpact_requests) AS unused ON request_hash = _unused WHEN MATCHED THEN DELETE;

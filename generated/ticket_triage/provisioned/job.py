@@ -35,7 +35,12 @@ def step_1_triage(run, rows):
         "triage-llama-3-3-70b",
         "_request",
         model_parameters={"max_tokens": 32, "temperature": 0.0},
-        response_format='{"type":"json_schema","json_schema":{"name":"answer","schema":{"type":"object","properties":{"team":{"type":"string","enum":["billing","delivery","product"]},"urgent":{"type":"boolean"}},"required":["team","urgent"],"additionalProperties":false},"strict":true}}',
+        response_format=(
+            '{"type": "json_schema", "json_schema": {"name": "answer", "schema": {"type": '
+            '"object", "properties": {"team": {"type": "string", "enum": ["billing", "delivery", '
+            '"product"]}, "urgent": {"type": "boolean"}}, "required": ["team", "urgent"], '
+            '"additionalProperties": false}, "strict": true}}'
+        ),
     )
     step = ModelStep(
         name="triage",

@@ -68,6 +68,10 @@ class Stored:
                 return _number(self.written(column), column)
             case "boolean":
                 return f"try_cast({self._text} AS BOOLEAN)"
+            case "timestamp":  # A cast reads an offset only after the seconds.
+                with_seconds = rf"regexp_replace({self._text}, '\\A(.{{13}}:..)', '$1:00')"
+                casts = (f"try_cast({given} AS TIMESTAMP)" for given in (self.sql, with_seconds))
+                return call("coalesce", *casts)
         return f"try_cast({self.sql} AS {type_of(column)})"
 
     def written(self, column: Column) -> str:

@@ -143,7 +143,7 @@ class Run:
             else:
                 yield batch.withColumnRenamed("_prompt", "_request")
             if number == 1 and len(chunks) > 1:
-                fresh = batch.where(~F.col("_failed_before")).select("_hash")
+                fresh = batch.where(~F.col("_is_repeat")).select("_hash")
                 bad = self._verdicts(step).join(fresh, "_hash").where("_problem IS NOT NULL")
                 _stop_unless(self.limits.trial(step), bad)
 
@@ -180,7 +180,7 @@ class Run:
     def _list_requests(self, step: ModelStep, prompts: DataFrame) -> None:
         groups = prompts.groupBy(*request_identity(step))
         facts = requests(step)
-        gathered = {column: facts.pop(column) for column in ("_values_hash", "_source_rows")}
+        gathered = {column: facts.pop(column) for column in ("_values", "_row_ids")}
         distinct = groups.agg(*map(F.expr, aliased(gathered))).selectExpr(
             *aliased(facts), *gathered
         )
@@ -200,9 +200,9 @@ class Run:
                 retried = answers.join(rejected, F.expr(f"_rejected = {key}"), "left_semi")
                 needed = needed.union(retried)
             needed = needed.dropDuplicates(["_hash"])
-        needed = needed.withColumn("_failed_before", F.col("_entry").isNotNull())
+        needed = needed.withColumn("_is_repeat", F.col("_entry").isNotNull())
         chunks = math.ceil(max(needed.count() - TRIAL_CALLS, 1) / self.job.chunk_size)
-        first = needed.orderBy("_failed_before", "_hash").limit(TRIAL_CALLS)
+        first = needed.orderBy("_is_repeat", "_hash").limit(TRIAL_CALLS)
         calls = needed.join(first.selectExpr("_hash", "0 AS _trial"), "_hash", "left")
         calls.selectExpr(*CALL_COLUMNS, f"{chunk_number(chunks)} AS _chunk").write.insertInto(
             self.calls
@@ -233,7 +233,7 @@ class Run:
         new_answers = (
             self.spark.table(self.calls)
             .join(reasons, "_hash", "left")
-            .where("reason IS NULL OR NOT _failed_before")
+            .where("reason IS NULL OR NOT _is_repeat")
             .selectExpr("'new answers of step ' || _step AS what", "reason", "detail")
         )
         every_row = rows.selectExpr("'rows' AS what", "_reject.reason", "_reject.detail")

@@ -70,7 +70,7 @@ def response_format(step: Step, model: Endpoint) -> str | None:
     if not schema:
         return None
     named = _named(step, guiding_schema(schema))
-    return json.dumps(named, ensure_ascii=False, separators=(",", ":"))
+    return json.dumps(named, ensure_ascii=False)
 
 
 def fingerprint(step: Step, model: Endpoint) -> Fingerprint:

@@ -85,7 +85,7 @@ def _cheapest(breaks: list[Break]) -> list[Break]:
 def _indent(line: str, start: int, depth: int) -> str:
     if line.startswith(")", start):
         return INDENT * min(max(depth - 2, 0), DEEPEST)
-    return INDENT * min(depth if CLAUSE.match(line, start) else depth + 1, DEEPEST)
+    return INDENT * min(depth if CLAUSE.match(line, start) else max(depth, 1), DEEPEST)
 
 
 def _cost(line: str, end: int, start: int) -> int:

@@ -102,12 +102,16 @@ def opened(step: ModelStep) -> Columns:
 
 def outcome(step: ModelStep) -> Columns:
     """What the ledger records. For too_long and model_error, the answer is what went wrong."""
+    is_too_long = f"_error RLIKE {CONTEXT_LIMIT}"
     branches = [
-        (f"_error RLIKE {CONTEXT_LIMIT}", "'too_long'"),
+        (is_too_long, "'too_long'"),
         ("_error IS NOT NULL OR _raw IS NULL", "'model_error'"),
     ]
     whole = "IF(_whole IS NULL, 'truncated', 'ok')" if step.envelope else "'ok'"
-    error = f"IF(_error IS NULL, NULL, {literal(WITHHELD)})" if step.sensitive else "_error"
+    error = "_error"
+    if step.sensitive:  # The first wording matches CONTEXT_LIMIT, so later runs trust it.
+        too_long = (is_too_long, "'the prompt is too long'")
+        error = case([too_long, ("_error IS NOT NULL", literal(WITHHELD))])
     return {"status": case(branches, whole), "answer": call("coalesce", error, "_whole", "_raw")}
 
 

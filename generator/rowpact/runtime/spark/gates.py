@@ -1,6 +1,7 @@
 """The checks that stop a run. They are the rules of core/gate.py, as aggregates."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import NamedTuple
 
 from ..core.gate import CALLS_TO_JUDGE, SHRINK_FROM_ROWS, TRIAL_CALLS, trial_allowance
@@ -29,20 +30,19 @@ class Limits:
     allow_empty: bool = False
 
     def budget(self, subject: str, calls: str = "count(*)") -> Gate:
-        why = f"{subject} needs %s new calls, and max_calls is {self.max_calls}"
-        return Gate(
-            f"{calls} <= {self.max_calls}", message(f"{why}: raise it, or set a limit", calls)
-        )
+        over = f"' new calls, and max_calls is {self.max_calls}' ': raise it, or set a limit'"
+        why = f"'{subject} needs ' || {calls} || {over}"
+        return Gate(f"{calls} <= {self.max_calls}", why)
 
     def rows_behind(self, output: str, rejects: str) -> str:
         """The source rows of the last output. A run that failed may have left more rejects."""
         if self.max_reject_rate == 1:
             return f"{output} + {rejects}"
-        return f"least({output} + {rejects}, ceil({output} / (1 - {self.max_reject_rate})))"
+        return f"least({output} + {rejects}, floor({output} / {_rest(self.max_reject_rate)}))"
 
     def source(self, allow_shrink: str) -> list[Gate]:
         """On `_rows`, the count of the source, and `_before`, from `rows_behind`."""
-        is_enough = f"_rows >= (1 - {self.max_shrink}) * _before OR _before < {SHRINK_FROM_ROWS}"
+        is_enough = f"_rows >= {_rest(self.max_shrink)} * _before OR _before < {SHRINK_FROM_ROWS}"
         why = "the source has shrunk from %s rows to %s, past max_shrink: use --allow-shrink"
         shrink = Gate(
             f"{is_enough} OR _rows = 0 OR {allow_shrink}", message(why, "_before", "_rows")
@@ -68,3 +68,8 @@ class Limits:
         why = f"%s of %s %s were rejected, and max_reject_rate is {rate:g}. One says: %s"
         counts = ("count(reason)", "count(*)", "what", "max(detail)")
         return Gate(f"NOT ({too_many} OR {down})", message(why, *counts))
+
+
+def _rest(share: float) -> str:
+    """As a decimal, so that a count right at the limit is not rounded past it."""
+    return f"{1 - Decimal(repr(share)):f}"

@@ -27,15 +27,15 @@ CALL_COLUMNS = {
     "_hash": "STRING",
     "_hashes": "ARRAY<STRING>",
     "_prompt": "STRING",
-    "_values_hash": "STRING",
-    "_source_rows": "ARRAY<STRING>",
-    "_failed_before": "BOOLEAN",
+    "_values": "STRING",
+    "_row_ids": "ARRAY<STRING>",
+    "_is_repeat": "BOOLEAN",  # It was asked before, and failed.
     "_step": "STRING",
 }
 # Of a request's entries, the one that counts. A failure never hides an answer.
 NEWEST_ENTRY = "max_by(struct(ledger.*), struct(status <> 'model_error', asked_at))"
 # Format 1 took any error that spoke of the context for a prompt that is too long.
-IS_TRUSTED = f"version > 1 OR status <> 'too_long' OR answer RLIKE {CONTEXT_LIMIT}"
+IS_TRUSTED = f"status <> 'too_long' OR answer RLIKE {CONTEXT_LIMIT}"
 IS_UNANSWERED = "coalesce(_entry.status, 'model_error') = 'model_error'"
 # Equal for two tables with the same rows. Either part alone would take some values for others.
 CHECKSUM = "sum(1BD * xxhash64(struct(*), to_json(struct(*))))"
@@ -73,7 +73,7 @@ class Tables:
             among = call("IN ", *(literal(table.rpartition(".")[2]) for table in group))
             yield (
                 f"SELECT raise_error({why})\nFROM {facts}.tables "
-                f"WHERE table_schema = {literal(schema)}\nAND table_name {among}\n"
+                f"WHERE table_schema = {literal(schema)} AND table_name {among} "
                 f"AND NOT contains(coalesce(comment, ''), {literal(self.owner_mark)}) "
                 f"AND table_name NOT IN (SELECT table_name FROM {facts}.table_tags "
                 f"WHERE schema_name = {literal(schema)} AND {tagged})"
@@ -115,7 +115,7 @@ class Tables:
 
     def note_reuse(self, steps: Sequence[ModelStep]) -> str:
         """It reads the view `answers`, and touches only the entries that lack something."""
-        unlisted = "size(array_except(_source_rows, _entry.source_rows)) > 0"
+        unlisted = "size(array_except(_row_ids, _entry.source_rows)) > 0"
         reused = f"FROM answers WHERE _entry.version = 1 OR {unlisted}"
         salts = [salt for step in steps for salt in set(step.salts)]
         if len(set(salts)) == len(salts):
@@ -127,19 +127,19 @@ class Tables:
                 "_hash",
                 "_hashes",
                 "_fingerprint",
-                "_values_hash",
+                "_values",
                 "_max_tokens",
             )
             firsts = ", ".join(f"first({column}) AS {column}" for column in alike)
-            rows = "flatten(collect_list(_source_rows)) AS _source_rows"
+            rows = "flatten(collect_list(_row_ids)) AS _row_ids"
             reused = f"SELECT {firsts}, {rows} {reused} GROUP BY answers._entry.request_hash"
         return (
             f"MERGE INTO {table_name(self.ledger)} USING ({reused}) AS reused "
             "ON request_hash = _entry.request_hash WHEN MATCHED THEN UPDATE "
             f"SET version = {LEDGER_VERSION}, request_hash = {entry_hash(steps)}, "
-            "fingerprint = _fingerprint, values_hash = _values_hash, "
+            "fingerprint = _fingerprint, values_hash = _values, "
             "max_tokens = coalesce(max_tokens, nullif(_max_tokens, 0)), "
-            "source_rows = array_union(coalesce(source_rows, _source_rows), _source_rows)"
+            "source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids)"
         )
 
     def prune(self, condition: str = "TRUE") -> str:
@@ -171,8 +171,8 @@ def entry(step: ModelStep) -> list[str]:
         "answer",
         "now()",
         literal(step.fingerprint),
-        "_values_hash",
-        "_source_rows",
+        "_values",
+        "_row_ids",
         f"{step.max_tokens or 'NULL'} AS max_tokens",
         *(f"NULL AS {column}" for column in UNKNOWN_TO_AI_QUERY),
     ]

@@ -13,7 +13,7 @@ from unittest import mock
 from rowpact.platforms.databricks.script import QUOTED
 from rowpact.runtime.spark.sql import literal, table_name
 
-SET_VARIABLE = re.compile(r"SET VAR (?P<name>\w+) =\s")
+SET_VARIABLE = re.compile(r"(?:SET VAR|DECLARE OR REPLACE) (?P<name>\w+) =\s")
 VARIABLE = re.compile(rf"{QUOTED}|\b_\w+")
 EXECUTE = re.compile(r"EXECUTE IMMEDIATE\s")
 VIEW = re.compile(r"CREATE OR REPLACE TEMPORARY VIEW\s+(?P<name>\w+)")
@@ -72,10 +72,10 @@ class SailDialect:
         self.views: dict[str, str] = {}  # Each as the statement that creates it.
 
     def __call__(self, statement: str) -> Any:
-        if statement.startswith("DECLARE") or ONLY_METADATA.match(statement):
-            return None
         if found := SET_VARIABLE.match(statement):
             self.variables[found["name"]] = literal(self._value(statement[found.end() :]))
+            return None
+        if statement.startswith("DECLARE") or ONLY_METADATA.match(statement):
             return None
         if found := EXECUTE.match(statement):
             return self(self._value(statement[found.end() :]))
