@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:f3c94c895c9a"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:6e65c304b8c5"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:f3c94c895c9a"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:6e65c304b8c5"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

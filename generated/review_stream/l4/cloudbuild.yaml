@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:6a62bcb67bf5"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:5a46dca10724"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:6a62bcb67bf5"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:5a46dca10724"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -11,6 +11,9 @@ SPEC_PATH = click.Path(exists=True, path_type=Path)
 specs_argument = click.argument("specs", nargs=-1, type=SPEC_PATH, metavar="[SPEC]...")
 spec_argument = click.argument("spec", required=False, type=SPEC_PATH)
 target_option = click.option("--target", "-t", help="A target's name. Optional if there is one.")
+var_option = click.option(
+    "--var", "variables", multiple=True, metavar="NAME=VALUE", help="Set a run variable."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON on stdout.")
 verbose_option = click.option("--verbose", "-v", is_flag=True, help="Show the frameworks' logs.")
 

@@ -12,7 +12,7 @@ from typing_extensions import TypeVar
 from rowpact.job.stages import Stage
 from rowpact.runtime.core.columns import Column, Values
 from rowpact.runtime.core.steps import Step
-from rowpact.runtime.core.variables import Variable
+from rowpact.runtime.core.variables import Variable, resolve
 from rowpact.spec.base import TargetBase
 from rowpact.spec.model import Spec
 from rowpact.spec.problems import KeyPath
@@ -38,6 +38,10 @@ class Job(Generic[T]):
     @property
     def variables(self) -> tuple[Variable, ...]:
         return run_variables(self.target)
+
+    def run_values(self) -> Values:
+        """`vars`, with the defaults for the rest. It stops if a variable has no value."""
+        return resolve(self.variables, {name: str(value) for name, value in self.vars.items()})
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:

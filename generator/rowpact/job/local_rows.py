@@ -11,10 +11,12 @@ from rowpact.runtime.core.columns import Column, fold_name
 from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.core.rows import Row
 from rowpact.runtime.core.spellings import Spelling
+from rowpact.runtime.core.variables import REFERENCE
 from rowpact.runtime.io.inline import InlineSource
 from rowpact.runtime.io.naming import data_files, local_files
 from rowpact.runtime.io.renames import refuse_renames
 from rowpact.runtime.io.source import FileSource, unzipped
+from rowpact.runtime.io.variable_path import path_for_run
 from rowpact.spec import files as declared
 from rowpact.spec.problems import Problem
 from rowpact.spec.values import typed_row
@@ -104,9 +106,15 @@ def source_files(job: Job) -> dict[str, Path]:
     """The files of a local source, by their paths from the project's root."""
     source = job.target.source
     assert isinstance(source, declared.FileSource)
+    path, root = source.path, str(job.root)
+    if REFERENCE.search(path):
+        allow_empty = job.spec.quality.allow_empty
+        if not (actual := path_for_run(path, job.run_values(), allow_empty, local_files, root)):
+            return {}
+        path = actual
     if isinstance(source, declared.FilesSource):
-        return _documents(source.path, str(job.root))
-    files = data_files(os.path.join(job.root, source.path), local_files, str(job.root))
+        return _documents(path, root)
+    files = data_files(os.path.join(root, path), local_files, root)
     return {os.path.relpath(file, job.root): Path(file) for file in files}
 
 

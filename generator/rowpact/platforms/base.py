@@ -67,7 +67,7 @@ class RunOptions:
 
 @dataclass(frozen=True)
 class Launch:
-    """A job that goes on after the command has ended."""
+    """A job that goes on after the command has ended, unless `wait` was asked for."""
 
     action: str
     job: str

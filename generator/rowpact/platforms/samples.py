@@ -20,7 +20,9 @@ PRINTABLE = [chr(code) for code in (*range(33, 127), 32, 9, 10, *range(161, 0x20
 def made_rows(job: Job, count: int = SMOKE_ROWS) -> list[Values]:
     """Input rows. Keys are distinct wherever the contract leaves room for that."""
     schema = object_schema(job.input)
-    return [sample(schema, number) for number in range(count)]
+    partition = getattr(job.target.sink, "partition_by", None)
+    shared = {name: value for name, value in job.vars.items() if name == partition}
+    return [sample(schema, number) | shared for number in range(count)]
 
 
 def sample(schema: Mapping[str, Any], number: int) -> Any:

@@ -11,6 +11,7 @@ import threading
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
@@ -20,6 +21,7 @@ from apache_beam.options.pipeline_options import (
     StandardOptions,
 )
 
+from ..core.engine import RunStopped
 from .flags import AT_END, Flags
 from .shuffle import spilling
 
@@ -53,15 +55,25 @@ def launch(
     main_file: str,
     defaults: Sequence[str] = (LOCAL_RUNNER,),
     run: Callable[[Build, PipelineOptions, Flags], None] = run_to_end,
+    read_vars: Callable[[list[str]], dict[str, Any]] | None = None,
 ) -> None:
-    """`defaults` are Beam flags, which those on the command line override."""
+    """`defaults` are Beam flags, which those on the command line override.
+
+    `read_vars` turns each NAME=VALUE into the values of the run variables.
+    """
     parser = _parser()
-    own, beam_flags = parser.parse_known_args()
+    own, beam_flags = parser.parse_known_args(list(map(_as_var, sys.argv[1:])))
+    if own.var and not read_vars:
+        parser.error(f"this target uses no run variable {own.var[0].partition('=')[0]!a}")
+    try:
+        values = read_vars(own.var) if read_vars else {}
+    except RunStopped as error:
+        parser.error(str(error))
     options = PipelineOptions([*defaults, *beam_flags])
     logging.basicConfig(level=logging.INFO if own.verbose else logging.CRITICAL, force=True)
     if unknown := _unknown_flags(options):
         parser.error(f"neither this pipeline nor Beam has the flag --{unknown[0]}")
-    flags = Flags(own.retry_rejects, own.prune, own.allow_shrink, own.events_file)
+    flags = Flags(own.retry_rejects, own.prune, own.allow_shrink, own.events_file, vars=values)
     enter_project(main_file)
     # The local runner keeps millions of small containers alive, and none of them is in a cycle.
     gc.freeze()
@@ -97,9 +109,17 @@ def _parser() -> argparse.ArgumentParser:
     }.items():
         # A Flex Template can pass a flag only with a value.
         parser.add_argument(*names, nargs="?", const=True, default=False, type=_true, help=meaning)
+    parser.add_argument(
+        "--var", action="append", default=[], metavar="NAME=VALUE", help="set a run variable"
+    )
     parser.add_argument("--events_file", help="append progress to this file as JSON lines")
     parser.add_argument("--stop_with_stdin", action="store_true", help="stop when stdin is closed")
     return parser
+
+
+def _as_var(argument: str) -> str:
+    """A Flex Template gives each variable as a parameter of its own, such as --var_day=VALUE."""
+    return re.sub("^--var_", "--var=", argument)
 
 
 def _stop_with_stdin() -> None:

@@ -20,6 +20,15 @@ def data_files(
     path: str, files_under: Callable[[str], Iterable[str]], root: str = "", any_case: bool = False
 ) -> list[str]:
     """The files of a file, folder or glob. `files_under` lists one file, or a folder at any depth."""
+    found = matching_files(path, files_under, root, any_case)
+    if not found:
+        raise RunStopped(f"the source has no files: nothing matches {path}")
+    return found
+
+
+def matching_files(
+    path: str, files_under: Callable[[str], Iterable[str]], root: str, any_case: bool
+) -> list[str]:
     folder, pattern = split_glob(path, root)
     listing = list(files_under(folder))
     fold = str.lower if any_case else str
@@ -28,8 +37,8 @@ def data_files(
         for file in listing
         if (file == folder and not pattern) or matches(fold(file[len(folder) + 1 :]), fold(pattern))
     )
-    if not found and not (pattern and (found := list(files_under(path)))):
-        raise RunStopped(f"the source has no files: nothing matches {path}")
+    if pattern and not found:
+        found = list(files_under(path))  # The * or [ may be part of its name.
     _refuse_unfinished(found, set(listing))
     return found
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rowpact.cli.options import echo_json, json_option, spec_argument, target_option
+from rowpact.cli.options import echo_json, json_option, spec_argument, target_option, var_option
 
 if TYPE_CHECKING:
     from rowpact.platforms.base import Finding
@@ -15,9 +15,12 @@ STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "unchecked":
 @click.command("doctor")
 @spec_argument
 @target_option
+@var_option
 @click.option("--no-calls", is_flag=True, help="Ask no model, and start no warehouse.")
 @json_option
-def command(spec: Path | None, target: str | None, no_calls: bool, as_json: bool) -> None:
+def command(
+    spec: Path | None, target: str | None, variables: tuple[str, ...], no_calls: bool, as_json: bool
+) -> None:
     """Check what a run needs, with your own credentials, and print a fix for each failure.
 
     It changes nothing. It asks each step's model about one made-up row, and that call is billed.
@@ -27,10 +30,12 @@ def command(spec: Path | None, target: str | None, no_calls: bool, as_json: bool
     rowpact doctor specs/reviews.yaml --target prod --no-calls --json
     """
     from rowpact.cli.project import load_job
+    from rowpact.cli.variables import with_vars
     from rowpact.console.progress import progress_display
     from rowpact.platforms.registry import platform_of
 
     job, _ = load_job(spec, target)
+    job = with_vars(job, variables)
     with progress_display() as display:
         display.add_task(f"Checking {job.target_name}", total=None)
         findings = platform_of(job).doctor(job, calls=not no_calls)

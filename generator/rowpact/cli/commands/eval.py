@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from rowpact.cli.commands.preview import DATA_FILE, model_option
-from rowpact.cli.options import echo_json, json_option, specs_argument
+from rowpact.cli.options import echo_json, json_option, specs_argument, var_option
 from rowpact.console.errors import require
 
 
@@ -22,6 +22,7 @@ from rowpact.console.errors import require
 @click.option(
     "--rows", "-n", type=click.IntRange(1), help="Score a repeatable sample of this size."
 )
+@var_option
 @model_option
 @click.option("--fresh", is_flag=True, help="Reuse no answer of an earlier run or eval.")
 @click.option("--min-accuracy", type=click.FloatRange(0, 1), help="Exit 1 below this, such as 0.9.")
@@ -37,6 +38,7 @@ def command(
     labels: Path,
     columns: tuple[str, ...],
     rows: int | None,
+    variables: tuple[str, ...],
     model: str | None,
     fresh: bool,
     min_accuracy: float | None,
@@ -56,6 +58,7 @@ def command(
     from dataclasses import asdict
 
     from rowpact.cli.project import load_job
+    from rowpact.cli.variables import each_with_vars
     from rowpact.console.progress import progress_display
     from rowpact.console.terminal import show
     from rowpact.workbench.evaluation.comparison import enter, notes, run_entries
@@ -69,6 +72,8 @@ def command(
         if stated.setdefault(name, header or name) != (header or name):
             raise click.UsageError(f"--column gives `{name}` two sets of labels: choose one")
     loaded = [load_job(spec, target) for spec in specs or [None] for target in targets or [None]]
+    chosen = each_with_vars([job for job, _ in loaded], variables)
+    loaded = [(job, jobs) for job, (_, jobs) in zip(chosen, loaded, strict=True)]
     entries = enter(loaded, labels, stated, model, rows)
     require(*{extra for entry in entries for extra in extras_for(entry.models)})
     first = entries[0].job

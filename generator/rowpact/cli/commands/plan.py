@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from rowpact.cli.commands.preview import input_option
-from rowpact.cli.options import echo_json, json_option, spec_argument, target_option
+from rowpact.cli.options import echo_json, json_option, spec_argument, target_option, var_option
 from rowpact.console.errors import WrongCall, require
 
 PRICE = click.FloatRange(0, 1e9)
@@ -14,6 +14,7 @@ PRICE = click.FloatRange(0, 1e9)
 @click.command("plan")
 @spec_argument
 @target_option
+@var_option
 @input_option
 @click.option(
     "--tokenizer", help="A KerasNLP preset or .keras file to count a remote model's tokens."
@@ -25,6 +26,7 @@ PRICE = click.FloatRange(0, 1e9)
 def command(
     spec: Path | None,
     target: str | None,
+    variables: tuple[str, ...],
     file: Path | None,
     tokenizer: str | None,
     price_in: float | None,
@@ -41,6 +43,7 @@ def command(
     rowpact plan --target prod --input export.csv --price-in 0.5 --price-out 1.5
     """
     from rowpact.cli.project import load_job
+    from rowpact.cli.variables import with_vars
     from rowpact.console.progress import progress_display
     from rowpact.platforms.stand_in import keras_model
     from rowpact.workbench.planning.calls import Planner
@@ -50,6 +53,7 @@ def command(
     from rowpact.workbench.trial.rows import limited_rows
 
     job, _ = load_job(spec, target)
+    job = with_vars(job, variables, reads_source=not file)
     generates = any(step.format != "vector" for step in job.steps)
     if (price_in is None) != (price_out is None) and (generates or price_in is None):
         raise WrongCall("a cost needs both --price-in and --price-out")

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from rowpact.cli.options import echo_json, json_option, spec_argument, target_option
+from rowpact.cli.options import echo_json, json_option, spec_argument, target_option, var_option
 from rowpact.console.errors import require
 
 DATA_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -18,6 +18,7 @@ model_option = click.option(
 @click.command("preview")
 @spec_argument
 @target_option
+@var_option
 @click.option("--rows", "-n", type=click.IntRange(1, 1000), default=5, help="How many rows: 5.")
 @input_option
 @model_option
@@ -26,6 +27,7 @@ model_option = click.option(
 def command(
     spec: Path | None,
     target: str | None,
+    variables: tuple[str, ...],
     rows: int,
     file: Path | None,
     model: str | None,
@@ -42,6 +44,7 @@ def command(
     rowpact preview --target local --rows 20 --prompts-only
     """
     from rowpact.cli.project import load_job
+    from rowpact.cli.variables import with_vars
     from rowpact.console.progress import progress_display
     from rowpact.workbench.preview import preview_report, show_preview
     from rowpact.workbench.trial.ask import Asker
@@ -49,6 +52,7 @@ def command(
     from rowpact.workbench.trial.rows import first_rows
 
     job, jobs = load_job(spec, target)
+    job = with_vars(job, variables, reads_source=not file)
     taken, trial = first_rows(job, file, rows), None
     if not prompts_only:
         models = chosen_models(job, jobs, model)

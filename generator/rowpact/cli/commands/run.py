@@ -3,17 +3,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rowpact.cli.options import echo_json, json_option, target_option, verbose_option
+from rowpact.cli.options import echo_json, json_option, target_option, var_option, verbose_option
 from rowpact.console.errors import WrongCall
 
 if TYPE_CHECKING:
-    from rowpact.platforms.base import Launch
+    from rowpact.cli.variables import Backfill
+    from rowpact.job.job import Job
+    from rowpact.platforms.base import Launch, RunOptions
     from rowpact.runtime.core.summary import Summary
 
 
 @click.command("run")
 @click.argument("arguments", nargs=-1, metavar="[SPEC] [-- BEAM_FLAGS...]")
 @target_option
+@var_option
 @click.option("--retry-rejects", is_flag=True, help="Ask again where a recorded answer was bad.")
 @click.option("--prune", is_flag=True, help="Delete the recorded answers that no row needs.")
 @click.option("--allow-shrink", is_flag=True, help="Publish even if the source lost most rows.")
@@ -26,44 +29,57 @@ if TYPE_CHECKING:
 @click.option("--model", help="With --local: the KerasNLP preset or .keras file that answers.")
 @click.option("--update", is_flag=True, help="Dataflow: replace the running streaming job.")
 @click.option("--drain", is_flag=True, help="Dataflow: finish the work in hand, then stop.")
+@click.option("--wait", is_flag=True, help="Dataflow: wait for a batch job to end.")
 @verbose_option
 @json_option
 def command(
-    arguments: tuple[str, ...], target: str | None, verbose: bool, as_json: bool, **options: Any
+    arguments: tuple[str, ...],
+    target: str | None,
+    variables: tuple[str, ...],
+    verbose: bool,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Generate a target, then run it here, on Dataflow or on Databricks.
 
+    A date given as FIRST..LAST is a backfill: one run for each day, in order.
+
     \b
     rowpact run specs/reviews.yaml --target local
+    rowpact run specs/nightly.yaml --target prod --var day=2026-12-01..2026-12-31
     rowpact run specs/reviews.yaml --target local -- --direct_num_workers=2
     rowpact run specs/reviews.yaml --target prod --local --input data/reviews.csv
     """
-    from dataclasses import asdict
-
-    from rowpact.runtime.core.summary import RunFailed, Summary
+    from rowpact.platforms.registry import platform_of
 
     try:
-        result = _run(arguments, target, verbose, options)
+        job, chosen, backfill = _prepare(arguments, target, variables, verbose, options)
+        result = None if backfill else platform_of(job).run(job, chosen)
     except Exception as error:
         if as_json:
-            figures = error.figures if isinstance(error, RunFailed) else {}
-            echo_json({"status": "failed", "cause": str(error), **figures})
+            echo_json(_failure_report(error))
         raise
-    if as_json and isinstance(result, Summary):
-        echo_json({"status": "succeeded", **result.figures()})
+    if backfill:
+        _run_days(job, chosen, backfill, as_json)
     elif as_json:
-        echo_json({"status": "launched", **asdict(result)} if result else {})
-    elif result:
-        click.echo(result, err=isinstance(result, Summary))  # The output itself may be on stdout.
+        echo_json(_report(result, chosen))
+    else:
+        _show(result)
 
 
-def _run(
-    arguments: tuple[str, ...], target: str | None, verbose: bool, options: dict[str, Any]
-) -> "Summary | Launch | None":
+def _prepare(
+    arguments: tuple[str, ...],
+    target: str | None,
+    variables: tuple[str, ...],
+    verbose: bool,
+    options: dict[str, Any],
+) -> "tuple[Job, RunOptions, Backfill | None]":
+    """Check the call, and generate the code."""
     from rowpact.cli.generated import generate
     from rowpact.cli.project import load_job
+    from rowpact.cli.variables import backfill_of, with_vars
     from rowpact.platforms.base import RunOptions
-    from rowpact.platforms.registry import capabilities_of, platform_of
+    from rowpact.platforms.registry import capabilities_of
 
     spec = Path(arguments[0]) if arguments and not arguments[0].startswith("-") else None
     flags = arguments[1:] if spec else arguments
@@ -74,5 +90,64 @@ def _run(
             raise WrongCall(f"--{name.replace('_', '-')} does not apply to `{job.target_name}`")
     if flags and ("beam_flags" not in honoured or not flags[0].startswith("--")):
         raise WrongCall(f"unexpected argument `{flags[0]}`")
+    backfill = backfill_of(job, variables)
+    values = backfill.runs[0] if backfill else with_vars(job, variables).vars
     generate(jobs)
-    return platform_of(job).run(job, RunOptions(verbose=verbose, beam_flags=flags, **options))
+    return job, RunOptions(verbose=verbose, beam_flags=flags, vars=values, **options), backfill
+
+
+def _run_days(job: "Job", options: "RunOptions", backfill: "Backfill", as_json: bool) -> None:
+    from dataclasses import replace
+
+    from rowpact.platforms.registry import platform_of
+    from rowpact.runtime.core.engine import RunStopped
+
+    reports = []
+    for number, values in enumerate(backfill.runs, 1):
+        day = f"{backfill.name}={values[backfill.name]}"
+        click.echo(f"{day} ({number:,} of {len(backfill.runs):,})", err=True)
+        chosen = replace(options, vars=values, wait=True)
+        try:
+            result = platform_of(job).run(job, chosen)
+        except (Exception, KeyboardInterrupt) as error:
+            rest = backfill.argument_from(values)
+            reports.append({"vars": values} | _failure_report(error))
+            if as_json:
+                cause = reports[-1]["cause"]
+                echo_json({"status": "failed", "cause": cause, "resume": rest, "runs": reports})
+            advice = f"The backfill stopped at {day}. To go on, run it again with {rest}"
+            if isinstance(error, RunStopped):
+                raise RunStopped(f"{error}\n{advice}") from None
+            click.echo(advice, err=True)
+            raise
+        reports.append({"vars": values} | _report(result, chosen))
+        if not as_json:
+            _show(result)
+    if as_json:
+        echo_json({"status": "succeeded", "runs": reports})
+
+
+def _report(result: "Summary | Launch | None", options: "RunOptions") -> dict[str, Any]:
+    from dataclasses import asdict
+
+    from rowpact.runtime.core.summary import Summary
+
+    if isinstance(result, Summary):
+        return {"status": "succeeded", **result.figures()}
+    if not result:
+        return {}
+    return {"status": "succeeded" if options.wait else "launched", **asdict(result)}
+
+
+def _failure_report(error: BaseException) -> dict[str, Any]:
+    from rowpact.runtime.core.summary import RunFailed
+
+    figures = error.figures if isinstance(error, RunFailed) else {}
+    return {"status": "failed", "cause": str(error) or "interrupted", **figures}
+
+
+def _show(result: "Summary | Launch | None") -> None:
+    from rowpact.runtime.core.summary import Summary
+
+    if result:
+        click.echo(result, err=isinstance(result, Summary))  # The output itself may be on stdout.

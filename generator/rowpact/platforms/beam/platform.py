@@ -27,7 +27,7 @@ from rowpact.runtime.core.summary import Summary
 from rowpact.spec.files import FileSink
 from rowpact.spec.problems import Problem
 
-BATCH_OPTIONS = frozenset({"retry_rejects", "prune", "allow_shrink", "beam_flags"})
+BATCH_OPTIONS = frozenset({"wait", "retry_rejects", "prune", "allow_shrink", "beam_flags"})
 STREAM_OPTIONS = frozenset({"update", "drain", "beam_flags"})
 
 

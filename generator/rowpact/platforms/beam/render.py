@@ -22,6 +22,8 @@ from rowpact.platforms.python_code import Call, runtime_imports
 from rowpact.platforms.rendering import fill
 from rowpact.platforms.runtime_files import runtime_files, runtime_folder
 from rowpact.runtime.core.identity import digest
+from rowpact.runtime.core.variables import Variable
+from rowpact.spec.base import VariableSpec
 
 # Each file's template.
 DATAFLOW_FILES = {
@@ -68,6 +70,8 @@ def requirements(job: Job[BeamTarget]) -> list[str]:
         lines.append(versions.FILELOCK)
     for name in source_extras(job):
         lines += versions.READERS[name]
+    if any(variable.timezone != "UTC" for variable in job.variables):
+        lines.append("tzdata")  # Not pinned, since time zones change.
     if "keras" in used:
         lines += versions.KERAS
         if dataflow and dataflow.gpu:
@@ -159,6 +163,19 @@ def _likely_preset(path: str) -> str:
     return named[1] if named and not re.fullmatch(r"gemma2?_\w*b", named[1]) else "PRESET"
 
 
+def _parameter(job: Job[BeamTarget], variable: Variable) -> dict[str, Any]:
+    """The prefix keeps a variable such as `region` apart from Beam's own flags."""
+    declared = job.target.vars[variable.name]
+    assert isinstance(declared, VariableSpec)
+    default = "" if variable.default is None else f" The default is {variable.default}."
+    return {
+        "name": f"var_{variable.name}",
+        "label": variable.name,
+        "helpText": f"{declared.description} Type: {variable.type}.{default}".strip(),
+        "isOptional": variable.default is not None,
+    }
+
+
 def _metadata(job: Job[BeamTarget]) -> str:
     parameters = [
         {"name": name, "label": label, "helpText": text, "isOptional": True}
@@ -166,6 +183,7 @@ def _metadata(job: Job[BeamTarget]) -> str:
         for name, (label, text) in BATCH_PARAMETERS.items()
         if not job.target.streams
     ]
+    parameters += [_parameter(job, variable) for variable in job.variables]
     metadata = {
         "name": f"{job.name} ({job.target_name})",
         "description": f"{job.spec.description} {job.notice}".strip(),

@@ -13,9 +13,11 @@ from rowpact.platforms.beam.spec.engines import OpenAIEngine, VllmEngine
 from rowpact.platforms.beam.spec.target import BeamModel, BeamTarget
 from rowpact.platforms.python_code import Call, Name
 from rowpact.runtime.core.identity import needs_identity
+from rowpact.runtime.core.variables import REFERENCE
 from rowpact.spec.files import FileSource, FilesSource
 
 INPUT, SOURCE, STREAM, RUN = Name("INPUT"), Name("SOURCE"), Name("STREAM"), Name("run")
+VARIABLES, FLAGS = Name("VARIABLES"), Name("flags")
 
 
 @dataclass
@@ -28,7 +30,10 @@ class Wiring:
 def wire(job: Job[BeamTarget]) -> Wiring:
     steps = {step.name: Name(f"{step.name.upper()}_STEP") for step in job.steps}
     wiring = Wiring({"INPUT": job.input} | {steps[s.name].identifier: s for s in job.steps})
-    wiring.constants["SOURCE"], wiring.transforms["Read"] = _source(job)
+    if job.variables:
+        wiring.constants[VARIABLES.identifier] = job.variables
+    wiring.constants["SOURCE"], read = _source(job)
+    wiring.transforms["Read"] = _with_variables(job, read)
     questions = {}
     for name, model in step_models(job).items():
         constant = f"{name.upper()}_MODEL" if name in job.target.models else "MODEL"
@@ -51,6 +56,16 @@ def worker_model_call(job: Job[BeamTarget], model: BeamModel) -> Call:
     if isinstance(model, VllmEngine):
         return replace(call, keywords={**call.keywords, "gpus": gpu.count})
     return Call("cloud.gpus", "OnGpus", (call,), {"count": gpu.count})
+
+
+def _with_variables(job: Job[BeamTarget], read: Call) -> Call:
+    if REFERENCE.search(getattr(job.target.source, "path", "")):
+        options = {"allow_empty": True} if job.spec.quality.allow_empty else {}
+        read = Call("beam.variables", "bind_path", (read, FLAGS), options)
+    if REFERENCE.search(getattr(job.target.source, "where", None) or ""):
+        types = {variable.name: variable.type for variable in job.variables}
+        read = Call("beam.variables", "bind_where", (read, FLAGS, types))
+    return read
 
 
 def _source(job: Job[BeamTarget]) -> tuple[Any, Call]:
@@ -106,7 +121,7 @@ def _wire_batch(
     if target.limit:
         limits["limit"] = target.limit
     wiring.constants["BATCH"] = Call("beam.batch", "Batch", keywords=whole | limits)
-    wiring.run = Call("beam.batch", "Run", (Name("BATCH"), Name("flags")))
+    wiring.run = Call("beam.batch", "Run", (Name("BATCH"), FLAGS))
     wiring.transforms["Begin"] = Call("beam.begin", "Begin", (RUN,))
     if needs_identity(job.input, job.steps):
         wiring.transforms["Identify rows"] = Call("beam.identify", "Identify", (INPUT,))

@@ -1,7 +1,8 @@
-"""Start, update or drain the Dataflow job. Nothing waits for it: the graph publishes by itself."""
+"""Start, update or drain the Dataflow job. Nothing need wait for it: the graph publishes by itself."""
 
 import argparse
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,8 @@ from apache_beam.options.pipeline_options import (
     StandardOptions,
     TestOptions,
 )
+from apache_beam.runners.dataflow.dataflow_runner import DataflowRuntimeException
+from apache_beam.runners.runner import PipelineState
 
 from ..core.engine import RunStopped
 from .dataflow_jobs import DRAINING, RUNNING, Jobs
@@ -24,6 +27,7 @@ class LaunchOptions(PipelineOptions):
     @classmethod
     def _add_argparse_args(cls, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--drain", action="store_true", help="drain the running stream")
+        parser.add_argument("--wait", action="store_true", help="wait for a batch job to end")
         parser.add_argument("--image_python", help="the version of Python in the image")
         parser.add_argument("--image_beam", help="the version of Beam in the image")
 
@@ -43,8 +47,25 @@ def run_on_dataflow(build: Build, options: PipelineOptions, flags: Flags) -> Non
         pipeline = beam.Pipeline(options=options)
         build(pipeline, replace(flags, events_file=None))  # Workers report to their logs.
         result = pipeline.run()
-    if not (cloud.template_location or options.view_as(TestOptions).dry_run):
+    if cloud.template_location or options.view_as(TestOptions).dry_run:
+        return
+    if options.view_as(LaunchOptions).wait:
+        _wait(result, cloud, flags)
+    else:
         _report("Updating" if cloud.update else "Started", cloud, result.job_id(), flags)
+
+
+def _wait(result: Any, cloud: GoogleCloudOptions, flags: Flags) -> None:
+    link = _link(cloud, result.job_id())
+    print(f"Waiting for {cloud.job_name}: {link}", file=sys.stderr, flush=True)
+    try:
+        with suppress(DataflowRuntimeException):
+            result.wait_until_finish()
+    except (Exception, KeyboardInterrupt) as error:
+        raise RunStopped(f"stopped waiting, but the job may still be running: {link}") from error
+    if result.state != PipelineState.DONE:
+        raise RunStopped(f"the job ended as {result.state}, and its log says why: {link}")
+    _report("Finished", cloud, result.job_id(), flags)
 
 
 def _check_versions(image: LaunchOptions) -> None:
@@ -79,8 +100,12 @@ def _required_job(cloud: GoogleCloudOptions) -> Any:
     return job
 
 
+def _link(cloud: GoogleCloudOptions, job_id: str) -> str:
+    page = f"https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{job_id}"
+    return f"{page}?project={cloud.project}"
+
+
 def _report(verb: str, cloud: GoogleCloudOptions, job_id: str, flags: Flags) -> None:
-    link = f"https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{job_id}"
-    link += f"?project={cloud.project}"
+    link = _link(cloud, job_id)
     event = {"action": verb, "job": cloud.job_name, "id": job_id, "link": link}
     flags.report(f"{verb} {cloud.job_name}: {link}", **event)

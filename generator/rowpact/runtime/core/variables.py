@@ -15,6 +15,7 @@ VariableType = Literal["string", "integer", "date", "timestamp"]
 
 REFERENCE = re.compile(r"\{\{\s*vars\.(\w+)\s*\}\}")
 DAYS_AGO = {"today": 0, "yesterday": 1}
+RANGE = ".."  # Between the first and the last day of a backfill.
 MAX_CHARACTERS = 1000
 INTEGER = re.compile("-?[0-9]{1,19}")
 # Readers skip names that start with . or _, and take %2F in a folder's name for a slash.
@@ -42,6 +43,10 @@ class Variable:
             zone = UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
             today = (now or datetime.now(UTC)).astimezone(zone).date()
             return (today - timedelta(DAYS_AGO[text])).isoformat()
+        if self.type == "date" and RANGE in text:
+            raise RunStopped(
+                f"the variable {self.name} takes one date here: only `rowpact run` takes a range"
+            )
         if self.in_path and NOT_FOR_A_PATH.search(text) and self.type == "string":
             raise RunStopped(
                 f"the variable {self.name} is part of a path, so it cannot start with . or _, or "
@@ -70,28 +75,39 @@ def assignments(arguments: Iterable[str]) -> dict[str, str]:
     return given
 
 
-def resolve(
+def checked(
     variables: Sequence[Variable], given: Mapping[str, str], now: datetime | None = None
 ) -> Values:
-    """The value of every variable, from the text that was given or else from its default."""
-    names = [variable.name for variable in variables]
+    """The values of the variables that were given."""
+    by_name = {variable.name: variable for variable in variables}
     for name in given:
-        if name not in names:
-            takes = ", ".join(names) or "none"
+        if name not in by_name:
+            takes = ", ".join(by_name) or "none"
             raise RunStopped(f"this target uses no run variable {name[:80]!a}: it takes {takes}")
-    now = now or datetime.now(UTC)
-    values: Values = {}
+    return {name: by_name[name].value(text, now) for name, text in given.items()}
+
+
+def resolve(variables: Sequence[Variable], given: Mapping[str, str]) -> Values:
+    """The value of every variable, from the text that was given or else from its default."""
+    defaults = {each.name: each.default for each in variables if each.default is not None}
+    values = checked(variables, {**defaults, **given}, datetime.now(UTC))
     for variable in variables:
-        text = given.get(variable.name, variable.default)
-        if text is None:
+        if variable.name not in values:
             raise RunStopped(
                 f"the variable {variable.name} has no default: "
                 f"give it as --var {variable.name}={variable.type.upper()}"
             )
-        values[variable.name] = variable.value(text, now)
-    return values
+    return {variable.name: values[variable.name] for variable in variables}
+
+
+def from_arguments(variables: Sequence[Variable], arguments: Iterable[str]) -> Values:
+    return resolve(variables, assignments(arguments))
 
 
 def filled(text: str, written: Callable[[str], str]) -> str:
     """The text with each {{ vars.NAME }} replaced by `written(NAME)`, which is not read again."""
     return REFERENCE.sub(lambda reference: written(reference[1]), text)
+
+
+def filled_path(path: str, values: Values) -> str:
+    return filled(path, lambda name: str(values[name]))

@@ -11,6 +11,7 @@ from rowpact.platforms.beam.models import step_models
 from rowpact.platforms.beam.places import kinds, places
 from rowpact.platforms.beam.spec.engines import OpenAIEngine
 from rowpact.platforms.beam.spec.target import BeamTarget
+from rowpact.platforms.variables import as_glob, may_be_inside
 from rowpact.runtime.core.columns import fold_name
 from rowpact.runtime.io.naming import matches, split_glob
 from rowpact.spec.files import FileSource, FilesSource, InlineSource, RecordSource, TextSource
@@ -66,13 +67,17 @@ def _check_places(job: Job[BeamTarget]) -> Iterator[Problem]:
             yield Problem(job.key_path(second), f"`{first}` and `{second}` need separate folders")
     if not isinstance(job.target.source, FileSource):
         return
-    fixed, pattern = split_glob(job.target.source.path)
+    fixed, pattern = split_glob(as_glob(job, job.target.source.path))
     fixed = job.resolved(fixed)
     extension = job.target.sink.type
     for key, folder in folders.items():
         written = f"{folder}/part-0.{extension if key == 'sink' else 'jsonl'}"
         read_back = _within(folder, fixed) and matches(written[len(fixed) + 1 :], pattern)
-        if read_back or _within(fixed, folder):
+        if (
+            read_back
+            or _within(fixed, folder)
+            or may_be_inside(job, job.target.source.path, folder)
+        ):
             message = f"the {key} folder overlaps the source: a run never replaces what it reads"
             yield Problem(job.key_path(key), message)
             return

@@ -1,8 +1,7 @@
 """Whether a Beam target's source can be read, and its sink, rejects and ledger written."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from importlib import import_module
 from itertools import islice
@@ -22,7 +21,8 @@ from rowpact.platforms.beam.spec.cloud import BigQuerySource, PubSubSource
 from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.platforms.beam.wiring import wire
 from rowpact.platforms.doctor import Check, Failed, Warned
-from rowpact.platforms.python_code import Call
+from rowpact.platforms.python_code import Call, Name
+from rowpact.runtime.beam.flags import Flags
 from rowpact.runtime.beam.storage import files_under, open_file
 from rowpact.runtime.beam.streaming.topic import looking_up
 from rowpact.runtime.core.rows import REJECT_COLUMNS, Row
@@ -37,26 +37,37 @@ PLACE_FIX = "do as the message says, or name another place in the target"
 def place_checks(job: Job[BeamTarget]) -> list[Check]:
     # Building the runtime's objects imports their modules, which threads should not do at once.
     wiring = wire(job)
-    source = _built(wiring.constants["SOURCE"])
-    read = _built(replace(wiring.transforms["Read"], arguments=(source, job.input)))
-    checks = [Check("source", partial(_check_source, job, source, read), SOURCE_FIX)]
+    names = {"INPUT": job.input, "flags": Flags(vars=job.run_values())}
+    names["SOURCE"] = _built(wiring.constants["SOURCE"], names)
+    read = _maker(wiring.transforms["Read"], names)  # Not yet made: that may list files.
+    checks = [Check("source", partial(_check_source, job, read), SOURCE_FIX)]
     written = destinations(job)
     for key in kinds(job):
-        checks.append(Check(key, partial(_check_place, job, key, _built(written[key])), PLACE_FIX))
+        checks.append(
+            Check(key, partial(_check_place, job, key, _built(written[key], names)), PLACE_FIX)
+        )
     return checks
 
 
-def _built(value: Any) -> Any:
-    """The object that generated code makes of a call."""
-    if not isinstance(value, Call):
-        return value
-    function = getattr(import_module(f"rowpact.runtime.{value.module}"), value.function)
-    keywords = {name: _built(each) for name, each in value.keywords.items()}
-    return function(*map(_built, value.arguments), **keywords)
+def _built(value: Any, names: Mapping[str, Any]) -> Any:
+    """The object that generated code makes of a value, where `names` are defined."""
+    if isinstance(value, Name):
+        return names[value.identifier]
+    return _maker(value, names)() if isinstance(value, Call) else value
 
 
-def _check_source(job: Job[BeamTarget], source: Any, read: Any) -> str:
+def _maker(call: Call, names: Mapping[str, Any]) -> Callable[[], Any]:
+    function = getattr(import_module(f"rowpact.runtime.{call.module}"), call.function)
+    keywords = {name: _built(each, names) for name, each in call.keywords.items()}
+    return partial(function, *(_built(each, names) for each in call.arguments), **keywords)
+
+
+def _check_source(job: Job[BeamTarget], make_read: Callable[[], Any]) -> str:
     with as_the_run_does(SOURCE_FIX):
+        read = make_read()
+        if isinstance(read, beam.Create):  # The run's variables name no file.
+            return _judge_rows(job, [])
+        source = read.source
         if isinstance(job.target.source, PubSubSource):
             # Pulling a message would hide it from a job that is running.
             with looking_up(source.path), pubsub.SubscriberClient() as client:

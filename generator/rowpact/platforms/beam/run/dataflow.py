@@ -33,7 +33,7 @@ def run(job: Job[BeamTarget], options: RunOptions) -> Launch | None:
     from_hub = [m for m in weighted_models(job) if not model_name(m).startswith("gs://")]
     extras = ("beam", "keras") if from_hub and not options.drain else ("beam",)
     require(*extras)
-    switches = [f"--{name}" for name in ("update", "drain") if getattr(options, name)]
+    switches = [f"--{name}" for name in ("update", "drain", "wait") if getattr(options, name)]
     command = [*main_command(job, options), *switches]
     if not options.drain and not any(f.startswith(OWN_IMAGE_FLAGS) for f in options.beam_flags):
         _ensure_image(job, job.target.dataflow, command)

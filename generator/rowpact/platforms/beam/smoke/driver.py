@@ -73,6 +73,7 @@ def _redirect_batch(pipeline: Any, setting: dict[str, Any]) -> None:
         max_calls=sys.maxsize,
         max_reject_rate=1.0,
     )
+    pipeline.bind_path = pipeline.bind_where = lambda read, *_, **__: read
     if "file" in setting:
         pipeline.SOURCE = _first_rows(pipeline.SOURCE, setting["file"], setting["count"])
     elif "documents" in setting:
@@ -106,6 +107,7 @@ def main() -> None:
     streams = hasattr(pipeline, "STREAM")
     (_redirect_stream if streams else _redirect_batch)(pipeline, setting)
     sys.argv.append(f"--runner={'BundleBasedDirectRunner' if streams else 'FnApiRunner'}")
+    sys.argv += [f"--var={name}={value}" for name, value in setting.get("vars", {}).items()]
     runpy.run_path("main.py", run_name="__main__")
 
 

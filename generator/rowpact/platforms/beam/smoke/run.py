@@ -17,6 +17,7 @@ from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.platforms.rendering import write_files
 from rowpact.platforms.runtime_files import runtime_files
 from rowpact.platforms.samples import SMOKE_ROWS, made_rows
+from rowpact.platforms.variables import awaits_files, smoke_values
 from rowpact.runtime.core.columns import Values
 from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.io.naming import printable
@@ -31,8 +32,9 @@ def smoke(job: Job[BeamTarget], verbose: bool = False) -> Outcome:
             from rowpact.platforms.beam.smoke.stream import smoke_stream
 
             return smoke_stream(job, job.target.source, folder, verbose)
+        job = replace(job, vars=smoke_values(job))
         count, source = _source(job)
-        setting = {"package": package_name(job), **source}
+        setting = {"package": package_name(job), "vars": job.vars, **source}
         with driver(folder, setting, verbose) as process:
             process.wait()
         rejects = read_jsonl(folder / "rejects")
@@ -46,7 +48,7 @@ def read_jsonl(folder: Path) -> list[Values]:
 
 def _source(job: Job[BeamTarget]) -> tuple[int, dict[str, Any]]:
     """How many rows go in, and where the driver finds them."""
-    if not has_local_source(job):
+    if not has_local_source(job) or awaits_files(job):
         return SMOKE_ROWS, {"rows": made_rows(job)}
     if job.target.source.type == "inline":
         return len(job.target.source.rows), {}
