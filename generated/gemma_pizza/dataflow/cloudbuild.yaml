@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:cde0fe224d56"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:e0499526dc74"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:cde0fe224d56"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:e0499526dc74"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

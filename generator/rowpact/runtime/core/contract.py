@@ -61,6 +61,9 @@ class Violation(Exception):
 
 def conform(column: Column, value: Any, read: Reader | None = None) -> Any:
     """Return the value in its canonical form, or raise Violation."""
+    is_float = type(value) is float and column.type == "number"
+    if is_float and math.isfinite(value) and not column.has_constraints:
+        return value  # No spelling applies to it.
     try:
         if read and value is not None:
             value = read(column, value)
@@ -112,6 +115,8 @@ def _canonical(column: Column, value: Any, read: Reader | None) -> Any:
             return _vector(column, value)
         case "array":
             assert column.items
+            if _are_plain_numbers(column.items, value):
+                return value
             return [_item(column.items, index, item, read) for index, item in enumerate(value)]
         case "object":
             return {f.name: conform(f, value.get(f.name), read) for f in column.fields}
@@ -126,6 +131,13 @@ def _image(column: Column, value: Any) -> Image:
     if not isinstance(value, bytes):
         raise Violation("must be a picture's bytes: a pipeline never fetches an address or a path")
     return column.image_from(value)
+
+
+def _are_plain_numbers(column: Column, items: list[Any]) -> bool:
+    """A long list of floats is checked at once, which is many times faster than one by one."""
+    if column.type != "number" or column.has_constraints:
+        return False
+    return set(map(type, items)) == {float} and math.isfinite(sum(items))
 
 
 def _item(column: Column, index: int, value: Any, read: Reader | None) -> Any:
@@ -177,10 +189,12 @@ def _moment(column: Column, text: str) -> str:
 def _vector(column: Column, numbers: list[Any]) -> list[float]:
     if len(numbers) != column.dimensions:
         raise Violation(f"must have {column.dimensions} dimensions", len(numbers))
-    if set(map(type, numbers)).issubset(JSON_TYPES["number"]):
+    kinds = set(map(type, numbers))
+    if kinds.issubset(JSON_TYPES["number"]):
         with suppress(OverflowError):
-            vector = list(map(float, numbers))
-            if max(map(abs, vector)) <= FLOAT32_MAX and math.isfinite(sum(vector)):
+            vector = numbers if kinds == {float} else list(map(float, numbers))
+            length = math.hypot(*vector)  # No number is larger, and this is the quicker test.
+            if length <= FLOAT32_MAX or all(abs(number) <= FLOAT32_MAX for number in vector):
                 return vector
     raise Violation("must hold finite numbers only")
 

@@ -124,9 +124,11 @@ def serve() -> None:
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     replies.write(b"!")
     replies.flush()
-    while requests.peek(1):  # type: ignore[attr-defined]
+    while True:
         try:
             extracted = _document_text(pickle.load(requests))
+        except EOFError:
+            return
         except pypdfium2.PdfiumError as error:
             extracted = Extracted(problem=_explained(error))
         except Exception:  # Such as MemoryError. Python's own exit status would read as TIMED_OUT.
