@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:e0499526dc74"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:444c9043eea9"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:e0499526dc74"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:444c9043eea9"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

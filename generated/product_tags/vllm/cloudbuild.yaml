@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:ec1468b420f6"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:389b4d761886"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:ec1468b420f6"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:389b4d761886"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

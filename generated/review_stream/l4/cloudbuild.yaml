@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:998f12cdd927"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:3402b9d6e449"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:998f12cdd927"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:3402b9d6e449"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

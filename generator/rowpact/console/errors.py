@@ -9,6 +9,7 @@ import click
 EXTRAS = {
     "beam": ("apache_beam", "filelock"),
     "keras": ("keras_hub", "jax", "llguidance", "numba"),
+    "images": ("PIL",),
     "pdf": ("pypdfium2",),
     "xlsx": ("openpyxl", "defusedxml"),
     "spark": ("pyspark", "pysail"),

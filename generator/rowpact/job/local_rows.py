@@ -57,12 +57,15 @@ def reader_arguments(source: declared.FileSource) -> dict[str, Any]:
 def source_extras(job: Job) -> list[str]:
     """The extras of rowpact that hold the libraries which read a job's source."""
     source = job.target.source
+    extras = ["images"] if any(column.type == "image" for column in job.input) else []
     if isinstance(source, declared.FilesSource):
         from rowpact.runtime.io.documents import may_hold_pdfs
 
         if may_hold_pdfs(source.path) and "text" in _fields(job, source).values():
-            return ["pdf"]
-    return ["xlsx"] if isinstance(source, declared.XlsxSource) else []
+            extras.append("pdf")
+    if isinstance(source, declared.XlsxSource):
+        extras.append("xlsx")
+    return extras
 
 
 def check_documents(job: Job, source: declared.FilesSource) -> Iterator[Problem]:
@@ -72,6 +75,8 @@ def check_documents(job: Job, source: declared.FilesSource) -> Iterator[Problem]
         path = ("input", column.name)
         if fields[column.name] in ("path", "text") and column.type != "string":
             yield Problem(path, f"a files source gives `{column.name}` as a string")
+        if fields[column.name] == "image" and column.type != "image":
+            yield Problem(path, f"a files source gives `{column.name}` with `type: image`")
         if fields[column.name] == "path" and column.sensitive:
             yield Problem(path, "a file's path cannot be sensitive: rejects and messages quote it")
 

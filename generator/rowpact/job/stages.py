@@ -54,11 +54,12 @@ class Stages:
 
     @property
     def withheld(self) -> frozenset[str]:
-        return self.scopes[-1].withheld
+        images = (name for name, column in self.spec.input.items() if column.type == "image")
+        return self.scopes[-1].withheld.union(images)
 
     def output(self, drop: Collection[str]) -> tuple[Column, ...]:
         columns = self.scopes[-1].columns.values()
-        return tuple(c for c in columns if not c.sensitive and c.name not in drop)
+        return tuple(c for c in columns if not c.is_private and c.name not in drop)
 
     def towards(self, output: Collection[Column]) -> Iterator[Stage]:
         """The stages, with each piece carrying only what a later step or this output needs."""
@@ -152,6 +153,7 @@ def _model_step(step: StepSpec, scope: Scope) -> Step:
         system=system + ("\n" if system and told and not system.endswith("\n") else "") + told,
         examples=tuple(examples),
         prompt=prompt,
+        images=tuple(column.name for column in used if column.type == "image"),
         format=step.answer_format,
         output=output,
         parameters=Parameters(**dict(step.parameters)),

@@ -18,6 +18,7 @@ FEATURES = {
     "field": ("a field of an object", "beam"),
     "join": ("`join`", "beam"),
     "drop": ("`drop`", "beam"),
+    "image": ("an image", "beam"),
 }
 ALL = frozenset(FEATURES)
 
@@ -33,6 +34,8 @@ def lacking(job: Job, supported: frozenset[str]) -> Iterator[Problem]:
 def _used(job: Job) -> Iterator[tuple[str, KeyPath]]:
     if job.target.dropped_columns:
         yield "drop", job.key_path("sink", "drop")
+    for column in (column for column in job.input if column.type == "image"):
+        yield "image", ("input", column.name)
     for stage, declared in zip(job.stages, job.spec.steps, strict=True):
         if stage.kind != "model":
             yield stage.kind, job.step_path(stage.name, stage.kind)

@@ -11,6 +11,7 @@ from typing import Any
 
 from rowpact.job.job import Job
 from rowpact.runtime.core.columns import Values, object_schema
+from rowpact.runtime.core.engine import RED_SQUARE
 from rowpact.spec.patterns import TOKEN
 
 SMOKE_ROWS = 12
@@ -38,6 +39,8 @@ def sample(schema: Mapping[str, Any], number: int) -> Any:
     if kind == "array":
         length = schema.get("minItems", min(2, schema.get("maxItems", 2)))
         return [sample(schema["items"], number + index) for index in range(length)]
+    if kind == "image":
+        return RED_SQUARE
     if kind == "boolean":
         return number % 2 == 0
     if "scale" in schema:

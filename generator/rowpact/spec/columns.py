@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, WithJsonSchema, mod
 
 from rowpact.runtime.core.columns import MOST_DIGITS, Column, Type, fold_enum
 from rowpact.runtime.core.contract import INTEGER_RANGE
+from rowpact.runtime.io.images import ImageColumn
 from rowpact.spec.base import Count, Name, SpecModel, invalid
 from rowpact.spec.document import Document
 from rowpact.spec.includes import FILE_NAME, included_labels
@@ -148,7 +149,8 @@ class ColumnSpec(SpecModel):
         return data
 
     def column(self, name: str) -> Column:
-        return Column(
+        kind = ImageColumn if self.type == "image" else Column
+        return kind(
             name,
             self.type,
             nullable=self.nullable,
@@ -207,6 +209,10 @@ def _check_column(
             yield Problem((*path, key), f"only a column of `input` can have `{key}`", at_key=True)
     if spec.key and (spec.nullable or spec.type in NEEDS):
         yield Problem((*path, "key"), "a key cannot be nullable, an array, an object or a vector")
+    if spec.type == "image" and "key" not in allowed:
+        yield Problem(path, "only a column of `input` can be an image")
+    elif spec.type == "image" and spec.key:
+        yield Problem((*path, "key"), "an image cannot be a key: use its file's `path`, or an id")
     if spec.minimum is not None and spec.maximum is not None and spec.minimum > spec.maximum:
         yield Problem((*path, "minimum"), "`minimum` is above `maximum`")
     if spec.pattern is not None:

@@ -107,7 +107,9 @@ def check_conditions(
         is_comparison = isinstance(condition, dict)
         bounds = [bound for bound in BOUNDS if is_comparison and bound in condition]
         values = condition.get("not", ()) if is_comparison else condition
-        if column.type in ("array", "object", "vector") and (bounds or set(values) - {None}):
+        if column.type in ("array", "object", "vector", "image") and (
+            bounds or set(values) - {None}
+        ):
             yield Problem((*path, name), f"`{path[-1]}` cannot compare the {column.type}")
         elif bounds and column.type not in ORDERED_TYPES:
             message = f"`{bounds[0]}` is for numbers, dates and timestamps: list the values instead"

@@ -7,6 +7,7 @@ from rowpact.runtime.core.columns import Column
 from rowpact.spec.columns import check_columns, to_columns
 from rowpact.spec.conditions import check_conditions, column_at, narrowed
 from rowpact.spec.flow import Scope, conditions_of, new_names, scopes, used_names
+from rowpact.spec.images import check_images
 from rowpact.spec.model import Spec
 from rowpact.spec.problems import KeyPath, Problem, suggest
 from rowpact.spec.stages import (
@@ -41,6 +42,7 @@ def check_spec(spec: Spec) -> Iterator[Problem]:
         for problem in check_conditions(conditions_of(step), known, (*path, key)):
             if columns_are_sound or problem.at_key:  # A value cannot be typed by a wrong column.
                 yield problem
+        yield from check_images(step, known, path)
         if not isinstance(step, StepSpec):
             yield from _check_stage(step, scope, path)
             continue
@@ -89,7 +91,7 @@ def _check_models(spec: Spec) -> Iterator[Problem]:
 
 
 def _check_drops(spec: Spec, last: Scope) -> Iterator[Problem]:
-    published = [name for name, column in last.columns.items() if not column.sensitive]
+    published = [name for name, column in last.columns.items() if not column.is_private]
     for target_name, target in spec.targets.items():
         path = ("targets", target_name, "sink", "drop")
         for name in (name for name in target.dropped_columns if name not in last.columns):
@@ -179,6 +181,8 @@ def _check_examples(
     step: StepSpec, known: Mapping[str, Column], path: KeyPath
 ) -> Iterator[Problem]:
     used = [slot.column for slot in slots(parse_template(step.template)) if slot.column in known]
+    if any(known[name].type == "image" for name in used):
+        return  # Such a step takes no examples, which has its own error.
     output = {column.name: column for column in to_columns(step.output)}
     for index, example in enumerate(step.examples):
         yield from check_row(example.input, known, used, (*path, "examples", index, "input"))

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,6 +57,14 @@ class Image:
     def media_type(self) -> str:
         return "image/png" if self.content.startswith(b"\x89PNG") else "image/jpeg"
 
+    @property
+    def estimated_tokens(self) -> int:
+        """Some models count 256 for any image, and others one for about 750 pixels up to a limit."""
+        return min(max(self.width * self.height // 750, 256), 1600)
+
+    def base64(self) -> str:
+        return b64encode(self.content).decode()
+
 
 @dataclass(frozen=True)
 class Column:
@@ -79,6 +88,11 @@ class Column:
     @property
     def type_name(self) -> str:
         return f"decimal({self.precision},{self.scale})" if self.type == "decimal" else self.type
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it stays out of the output and the rejects."""
+        return self.sensitive or self.type == "image"
 
     @cached_property
     def enum_by_folded_text(self) -> dict[str, str | int]:

@@ -19,7 +19,8 @@ def request_for(step: Step, values: Values, sample: str = "") -> Request:
     """Equal prompts share a key at temperature 0. Above it `sample` gives each row its own."""
     prompt = render(step.prompt, values)
     own = sample if step.parameters.temperature else ""
-    return Request(digest(f"{own}\n{prompt}"), prompt)
+    images = tuple(filter(None, map(values.get, step.images))) if step.images else ()
+    return Request(digest(f"{own}\n{prompt}"), prompt, images)
 
 
 def needs_identity(columns: Sequence[Column], steps: Sequence[Step]) -> bool:

@@ -49,6 +49,7 @@ class Beam(Platform[BeamTarget]):
                 if isinstance(model, KerasEngine) and not model.chat
             ),
             run_options=STREAM_OPTIONS if streams else BATCH_OPTIONS,
+            step_features=frozenset({"image"}),
             smoke_extras=("beam",),
         )
 

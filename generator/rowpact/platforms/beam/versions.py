@@ -20,7 +20,11 @@ KERAS = (
 )
 
 # By rowpact's extra. openpyxl refuses XML bombs only if defusedxml is installed.
-READERS = {"pdf": ("pypdfium2==5.16.1",), "xlsx": ("defusedxml==0.7.1", "openpyxl==3.1.5")}
+READERS = {
+    "images": ("pillow==13.1.0",),
+    "pdf": ("pypdfium2==5.16.1",),
+    "xlsx": ("defusedxml==0.7.1", "openpyxl==3.1.5"),
+}
 
 # These exist only for Linux, and a launch from another system needs neither.
 ONLY_LINUX = '; sys_platform == "linux"'

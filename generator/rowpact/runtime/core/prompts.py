@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from .columns import Values
+from .columns import Image, Values
 from .conditions import value_at
 
 
@@ -50,4 +50,4 @@ def _json_form(value: Any) -> str:
         return "[" + ",".join(map(_json_form, value)) + "]"
     if isinstance(value, dict):
         return "{" + ",".join(f'"{name}":{_json_form(v)}' for name, v in value.items()) + "}"
-    return json.dumps(value, ensure_ascii=False)
+    return repr(value) if isinstance(value, Image) else json.dumps(value, ensure_ascii=False)

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
 
-from .columns import Column, Values
+from .columns import Column, Image, Values
 from .conditions import Conditions, holds
 from .contract import Violation, conform
 from .engine import RunStopped
@@ -112,6 +112,8 @@ def _module(file: str, source: str) -> ModuleType:
 
 
 def _copied(value: Any) -> Any:
+    if isinstance(value, Image):
+        return value.content
     return deepcopy(value) if isinstance(value, list | dict) else value
 
 

@@ -66,7 +66,7 @@ def checked_row(columns: Sequence[Column], found: Values, place: Place, spelling
         try:
             values[column.name] = conform(column, value, spelling.read)
         except Violation as violation:
-            values[column.name] = _as_found(value)
+            values[column.name] = None if column.type == "image" else _as_found(value)
             problems.append(violation.describe(show_value=not column.sensitive))
     row = Row(values, place)
     return bad_input(row, "; ".join(problems)) if problems else row

@@ -40,6 +40,7 @@ class Step:
     system: str = ""
     examples: tuple[tuple[str, str], ...] = ()
     prompt: Prompt
+    images: tuple[str, ...] = ()  # The column of each of the prompt's slots that holds an image.
     format: Format
     output: tuple[Column, ...]
     parameters: Parameters = field(default_factory=Parameters)
@@ -55,7 +56,13 @@ class Step:
             if self.format == "text":
                 schema["type"] = "string"
         return Task(
-            self.format, schema, self.system, self.examples, self.parameters, self.sensitive
+            self.format,
+            schema,
+            self.system,
+            self.examples,
+            self.parameters,
+            self.sensitive,
+            len(self.images),
         )
 
     def applies_to(self, row: Values) -> bool:
@@ -110,17 +117,17 @@ class Step:
 def output_columns(input_columns: Sequence[Column], steps: Sequence[Step]) -> tuple[Column, ...]:
     """The columns that model steps alone give. Those of a step that may be skipped are nullable."""
     added = (replace(c, nullable=c.nullable or bool(s.when)) for s in steps for c in s.output)
-    return *(column for column in input_columns if not column.sensitive), *added
+    return *(column for column in input_columns if not column.is_private), *added
 
 
 def withheld_columns(input_columns: Sequence[Column], steps: Sequence[Step]) -> frozenset[str]:
     """The names of the columns that no reject, report or log may show.
 
-    These are the sensitive columns, and each answer that may quote one.
+    These are the images, the sensitive columns, and each answer that may quote one of the latter.
     """
     answers = (column for step in steps if step.sensitive for column in step.output)
     return frozenset(
-        [column.name for column in input_columns if column.sensitive]
+        [column.name for column in input_columns if column.is_private]
         + [column.name for column in answers if can_quote(column)]
     )
 

@@ -1,4 +1,4 @@
-"""Read each file as one row: its path, and the text of a text file or a PDF."""
+"""Read each file as one row: its path, and its image or the text of a text file or a PDF."""
 
 import gzip
 import io
@@ -13,12 +13,13 @@ from dataclasses import dataclass
 from typing import IO
 
 from ..core.columns import Column, Values, fold_name
+from ..core.contract import Violation
 from ..core.rows import Place, Row, bad_input, checked_row
 from .naming import data_files, printable
 from .pdf import Extracted, pdf_text
 from .source import MAX_ROW_CHARACTERS, FileSource, Opener, Split, unzipped
 
-FIELDS = ("path", "text")
+FIELDS = ("path", "text", "image")
 MAX_FILE_BYTES = 256 * 2**20
 TOO_LARGE = f"the file is over the limit of {MAX_FILE_BYTES // 2**20} MB"
 FILES_AHEAD = 4  # For each thread, so that one long document does not leave the others idle.
@@ -28,8 +29,8 @@ NOT_TEXT = {
     b"PK\x03\x04": "an Office document or a zip archive: save it as PDF or text, or unpack it",
     b"\xd0\xcf\x11\xe0": "an Office document: save it as PDF or text",
     b"{\\rtf": "in Rich Text Format: save it as PDF or text",
-    b"\x89PNG": "a picture, not text",
-    b"\xff\xd8\xff": "a picture, not text",
+    b"\x89PNG": "a picture, not text: read it as a column of `type: image`",
+    b"\xff\xd8\xff": "a picture, not text: read it as a column of `type: image`",
 }
 LFS_POINTER = b"version https://git-lfs"
 
@@ -136,6 +137,9 @@ class DocumentSource(FileSource):
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
+    def name_for(self, column: Column) -> str:
+        return "image" if column.type == "image" else super().name_for(column)
+
     def field_for(self, column: Column) -> str:
         return fold_name(self.name_for(column))
 
@@ -148,12 +152,19 @@ class DocumentSource(FileSource):
         problem = None
         if any(self.field_for(column) == "text" for column in columns):
             fields["text"], problem = self._text(split.name, stream)
+        if any(column.type == "image" for column in columns):
+            fields["image"] = self._content(stream)
         found = {c.name: fields[self.field_for(c)] for c in columns if self.field_for(c) in fields}
         row = checked_row(columns, given | found, place, self.spelling)
         yield bad_input(row, problem) if problem else row
 
     def _text(self, file: str, stream: IO[bytes]) -> Extracted:
-        if stream.seek(0, os.SEEK_END) > MAX_FILE_BYTES:
+        if isinstance(content := self._content(stream), Violation):
             return Extracted(problem=TOO_LARGE)
+        return document_text(content, file, self.encoding)
+
+    def _content(self, stream: IO[bytes]) -> bytes | Violation:
+        if stream.seek(0, os.SEEK_END) > MAX_FILE_BYTES:
+            return Violation(f"is over the limit of {MAX_FILE_BYTES // 2**20} MB")
         stream.seek(0)
-        return document_text(stream.read(), file, self.encoding)
+        return stream.read()

@@ -10,7 +10,6 @@ from typing import Any
 
 from ..core.columns import Column, Image
 from ..core.contract import Violation
-from ..core.engine import RunStopped
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 MOST_BYTES = 256 * 2**20
@@ -66,12 +65,10 @@ def prepared(content: bytes) -> Image:
 
 @cache
 def _pillow() -> Any:
-    try:
-        import PIL.Image
-        import PIL.ImageOps
-        import PIL.ImageStat
-    except ImportError:
-        raise RunStopped("an image column needs Pillow: pip install pillow") from None
+    import PIL.Image
+    import PIL.ImageOps
+    import PIL.ImageStat
+
     PIL.Image.MAX_IMAGE_PIXELS = MOST_JPEG_PIXELS
     # It warns of bad metadata, which is dropped, and of sizes that are refused here.
     warnings.filterwarnings("ignore", module=r"PIL\.")

@@ -7,6 +7,7 @@ from rowpact.job.job import Job
 from rowpact.job.local_rows import check_documents
 from rowpact.platforms.beam.check.cloud import check_cloud
 from rowpact.platforms.beam.check.dataflow import check_dataflow
+from rowpact.platforms.beam.check.images import check_images
 from rowpact.platforms.beam.models import step_models
 from rowpact.platforms.beam.places import kinds, places
 from rowpact.platforms.beam.spec.engines import OpenAIEngine
@@ -25,6 +26,7 @@ def check(job: Job[BeamTarget]) -> Iterator[Problem]:
     yield from _check_source(job)
     yield from _check_places(job)
     yield from _check_models(job)
+    yield from check_images(job)
     yield from check_cloud(job)
     if job.target.dataflow:
         yield from check_dataflow(job, job.target.dataflow)
@@ -32,7 +34,8 @@ def check(job: Job[BeamTarget]) -> Iterator[Problem]:
 
 def _check_source(job: Job[BeamTarget]) -> Iterator[Problem]:
     source, columns = job.target.source, {column.name: column for column in job.input}
-    if isinstance(source, InlineSource):
+    has_images = any(column.type == "image" for column in job.input)  # That has its own error.
+    if isinstance(source, InlineSource) and not has_images:
         for index, row in enumerate(source.rows):
             yield from check_row(row, columns, columns, job.key_path("source", "rows", index))
     if isinstance(source, TextSource) and len(columns) > 1:

@@ -1,6 +1,6 @@
 """Run the generated main.py of this folder, after pointing its constants at stand-ins."""
 
-import json
+import pickle
 import runpy
 import sys
 from collections.abc import Iterator
@@ -100,7 +100,7 @@ def _stay_off_google_cloud() -> None:
 
 
 def main() -> None:
-    setting = json.load(sys.stdin)
+    setting = pickle.load(sys.stdin.buffer)
     pipeline = import_module(f"{setting['package']}.pipeline")
     use_stand_in_models(pipeline)
     _stay_off_google_cloud()

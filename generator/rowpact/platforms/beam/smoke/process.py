@@ -1,7 +1,7 @@
 """The subprocess in which a generated pipeline runs."""
 
-import json
 import os
+import pickle
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ def driver(
     folder: Path, setting: dict[str, Any], verbose: bool, **environment: str
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Start the driver in the folder. Raise if it has failed by the end, and else stop it."""
-    (folder / "setting").write_text(json.dumps(setting), "utf-8")
+    (folder / "setting").write_bytes(pickle.dumps(setting))  # Made-up rows may hold images.
     command = [sys.executable, "-m", "rowpact.platforms.beam.smoke.driver"]
     if verbose:
         command.append("--verbose")

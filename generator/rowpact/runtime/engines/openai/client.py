@@ -31,6 +31,9 @@ WANTS_OTHER_LIMIT = re.compile(
     re.IGNORECASE,
 )
 
+# A server may echo a request that it refuses, and no message is to hold part of an image.
+BASE64 = re.compile(r"[A-Za-z0-9+/\\]{64,}={0,2}|(?<=base64,)[A-Za-z0-9+/\\=]+")
+
 Kind = Literal[
     "refused",  # The server turned this request down, and would again.
     "too_long",
@@ -116,6 +119,14 @@ class Client:
             return None
         return "other"
 
+    def ollama_capabilities(self, model: str) -> list[str] | None:
+        """What Ollama says that a model can do, such as `vision`. Old versions do not say."""
+        with suppress(HTTPError, Failure, ValueError, LookupError, TypeError, RecursionError):
+            body = json.dumps({"model": model}).encode()
+            shown = self._send("POST", "../api/show", body, PROBE_SECONDS)
+            return list(json.loads(shown.body)["capabilities"])
+        return None
+
     def _send(self, method: str, route: str, body: bytes | None, seconds: float) -> _Reply:
         secret = self.credentials.headers
         reply = self._exchange(method, route, body, seconds, secret)
@@ -157,6 +168,8 @@ class Client:
                 return Failure(f"HTTP 403: the server blocked the prompt, or {cause}", "refused")
             return RunStopped(f"{url} {cause} (HTTP 401)")
         text = " ".join(reply.body[:ERROR_BYTES_READ].decode(errors="replace").split())
+        if '"image_url": ' in payload or '"images": ' in payload:
+            text = BASE64.sub("...", text)
         message = f"HTTP {status}: withheld, as it may quote a sensitive column"
         if may_quote:
             message = f"HTTP {status}: {self.credentials.masked(text)[:ERROR_CHARACTERS_SHOWN]}"

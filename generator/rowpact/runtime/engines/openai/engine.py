@@ -13,7 +13,17 @@ from multiprocessing import TimeoutError as Silence
 from multiprocessing.pool import ThreadPool
 from typing import NamedTuple
 
-from ...core.engine import CANARY, Answer, Request, RunStopped, Task, TooSlow, Unavailable
+from ...core.engine import (
+    CANARY,
+    Answer,
+    Parameters,
+    Request,
+    RunStopped,
+    Task,
+    TooSlow,
+    Unavailable,
+    canary_for,
+)
 from .client import Client, Failure, Kind
 from .protocol import (
     Dialect,
@@ -50,9 +60,12 @@ class OpenAIEngine:
         self.pool = ThreadPool(concurrency)
         weakref.finalize(self, self.pool.close)
         self.dialect: Dialect | None = None
+        self.image_lock = threading.Lock()
+        self.images_taken = 0  # The most in one request that the model is known to take.
 
     def answer(self, task: Task, requests: Sequence[Request]) -> Iterator[tuple[str, Answer]]:
         self._learn_dialect()
+        self._require_images(task)
         size = TEXTS_PER_EMBEDDING_CALL if task.format == "vector" else 1
         groups = [requests[start : start + size] for start in range(0, len(requests), size)]
         batch = _Batch(self, task)
@@ -73,6 +86,7 @@ class OpenAIEngine:
     def answer_once(self, task: Task, request: Request) -> Answer:
         """One call in the form that a run sends, with no retry. Any failure is raised."""
         self._learn_dialect()
+        self._require_images(task)
         try:
             return self._call(task, [request], self.settings)[0]
         except Failure as failure:
@@ -114,7 +128,7 @@ class OpenAIEngine:
         self, task: Task, group: Sequence[Request], settings: RequestSettings, dialect: Dialect
     ) -> list[Answer]:
         payload = json.dumps({"model": self.name} | request_body(task, group, settings, dialect))
-        may_quote = not task.sensitive or group == [CANARY]
+        may_quote = not task.sensitive or _is_canary(group)
         reply = self.client.post(route(task, dialect.server), payload, may_quote)
         try:
             return read_reply(task, len(group), reply, dialect.server)
@@ -129,6 +143,40 @@ class OpenAIEngine:
         if credentials.are_quoted_in(answer.text):
             return answer._replace(text="the answer quotes a secret header", status="model_error")
         return answer
+
+    def _require_images(self, task: Task) -> None:
+        """Some servers drop the images for a model that takes only text, and answer all the same."""
+        with self.image_lock:
+            if task.images <= self.images_taken:
+                return
+            cause = self._why_no_images(task)
+            if cause:
+                raise RunStopped(
+                    f"{self.name} at {self.client.base_url} does not take this step's images, so "
+                    f"choose a vision model: {cause}"
+                )
+            self.images_taken = task.images
+
+    def _why_no_images(self, task: Task) -> str | None:
+        if self.dialect and self.dialect.server == "ollama":
+            capabilities = self.client.ollama_capabilities(self.name)
+            if capabilities and "vision" not in capabilities:
+                return "Ollama does not list `vision` among its capabilities"
+        # The two answers are compared, so they are sampled only if the model may insist on it.
+        temperature = 1.0 if task.parameters.temperature == 1 else 0.0
+        parameters = Parameters(task.parameters.max_tokens, temperature)
+        probe = Task("text", {"type": "string"}, parameters=parameters)
+        without = _Batch(self, probe).canary_answer()
+        try:
+            with_images = _Batch(self, replace(probe, images=task.images)).canary_answer()
+        except Unavailable as error:  # Some servers fail with a 500 on any image.
+            _Batch(self, probe).canary_answer()
+            return str(error)
+        except RunStopped as error:
+            return str(error)
+        if without.tokens_in and with_images == without:
+            return "it counts the same tokens, and gives the same answer, with and without one"
+        return None
 
     def _learn_dialect(self) -> None:
         if not self.dialect and (server := self.client.probe()):
@@ -174,6 +222,13 @@ class _Batch:
         if self.refusals:
             self._require_success_since(self.refusals[-1].at)
         return self._confirmed_refusals()
+
+    def canary_answer(self) -> Answer:
+        try:
+            (answer,) = self._persist([canary_for(self.task)], CANARY_ATTEMPTS)
+        except Failure as failure:
+            raise self._broken(failure) from None
+        return answer
 
     def _answers(self, group: Sequence[Request]) -> Results:
         try:
@@ -237,10 +292,10 @@ class _Batch:
             if self.last_good_start and self.last_good_start >= moment:
                 return
             try:
-                self._persist([CANARY], CANARY_ATTEMPTS)
-            except Failure as failure:
+                self.canary_answer()
+            except RunStopped as stop:
                 # This is set under the lock, so that no waiting thread asks the canary again.
-                self.stop = self.stop or self._broken(failure)
+                self.stop = self.stop or stop
                 self.cancelled.set()
                 raise self.stop from None
 
@@ -258,7 +313,7 @@ class _Batch:
         tries: Counter[Kind] = Counter()
         while True:
             try:
-                return self._attempt(group, since=0 if group == [CANARY] else began)
+                return self._attempt(group, since=0 if _is_canary(group) else began)
             except Failure as failure:
                 kind = failure.kind
                 tries[kind] += 1
@@ -289,7 +344,12 @@ class _Batch:
         """An estimate, which the server's own count replaces afterwards."""
         characters = len(self.preamble) + sum(len(request.prompt) for request in group)
         answer = 0 if self.task.format == "vector" else self.task.parameters.max_tokens
-        return characters // CHARACTERS_PER_TOKEN + answer
+        images = sum(image.estimated_tokens for request in group for image in request.images)
+        return characters // CHARACTERS_PER_TOKEN + images + answer
+
+
+def _is_canary(group: Sequence[Request]) -> bool:
+    return [request.key for request in group] == [CANARY.key]
 
 
 def _advice(failure: Failure) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple
 
+from ...core.columns import Image
 from ...core.engine import Answer, Request, Task, guiding_schema
 
 # The kinds of server that are asked in a way of their own.
@@ -87,7 +88,7 @@ def _chat_body(
     task: Task, request: Request, settings: RequestSettings, dialect: Dialect
 ) -> dict[str, Any]:
     return {
-        "messages": task.messages(request.prompt),
+        "messages": _messages(task, request),
         dialect.limit_field: task.parameters.max_tokens,
         "reasoning_effort": settings.reasoning_effort,
         **_sampling(task, request, settings),
@@ -98,7 +99,7 @@ def _chat_body(
 def _ollama_chat_body(task: Task, request: Request, settings: RequestSettings) -> dict[str, Any]:
     is_guided = task.format == "json" and "response_format" not in settings.omit
     return {
-        "messages": task.messages(request.prompt),
+        "messages": _ollama_messages(task, request),
         "options": {"num_predict": task.parameters.max_tokens} | _sampling(task, request, settings),
         "format": guiding_schema(task.schema) if is_guided else None,
         "think": False if settings.reasoning_effort == "none" else settings.reasoning_effort,
@@ -106,6 +107,33 @@ def _ollama_chat_body(task: Task, request: Request, settings: RequestSettings) -
         "truncate": False,
         "shift": False,
     }
+
+
+def _messages(task: Task, request: Request) -> list[dict[str, Any]]:
+    messages: list[dict[str, Any]] = task.messages(request.prompt)
+    if request.images:
+        # Some servers refuse a part that is only white space.
+        parts = [part for part in request.parts() if isinstance(part, Image) or part.strip()]
+        messages[-1]["content"] = list(map(_content_part, parts))
+    return messages
+
+
+def _content_part(part: str | Image) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    address = f"data:{part.media_type};base64,{part.base64()}"
+    return {"type": "image_url", "image_url": {"url": address}}
+
+
+def _ollama_messages(task: Task, request: Request) -> list[dict[str, Any]]:
+    """Ollama puts a message's images before its text, so where there are several it numbers them."""
+    text = request.prompt
+    for number, image in enumerate(request.images, 1):
+        text = text.replace(repr(image), f"(image {number})" if len(request.images) > 1 else "", 1)
+    messages: list[dict[str, Any]] = task.messages(text)
+    if request.images:
+        messages[-1]["images"] = [image.base64() for image in request.images]
+    return messages
 
 
 def _sampling(task: Task, request: Request, settings: RequestSettings) -> dict[str, Any]:
