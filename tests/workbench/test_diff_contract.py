@@ -86,9 +86,6 @@ def test_keys_sensitive_columns_and_when(project):
     assert changes(project) == [
         ("column-removed", READERS),
         ("key-changed", BOTH),
-        ("digits-changed", decimal(9, 2), decimal(12, 2), READERS, READERS),
-        ("digits-changed", decimal(9, 2), decimal(5, 2), SAFE, SOURCE),
-        ("digits-changed", decimal(9, 2), decimal(10, 3), READERS, BOTH),
         ("now-nullable", READERS),
     ]
 

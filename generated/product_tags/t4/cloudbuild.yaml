@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:7ddf77b66c88"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:455c27ab310d"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:7ddf77b66c88"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:455c27ab310d"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

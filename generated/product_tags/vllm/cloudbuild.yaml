@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:389b4d761886"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b6444e7ae3cc"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:389b4d761886"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b6444e7ae3cc"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:3402b9d6e449"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:6099e4bd3abe"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:3402b9d6e449"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:6099e4bd3abe"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -1,18 +1,19 @@
 """What a batch pipeline writes, and the limits that it keeps."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
-from ..core.columns import Column
+from ..core.columns import Column, Values
 from ..core.ledger import Entry, LastRun, Namespaces
-from ..core.steps import Step
+from ..core.rows import REJECT_COLUMNS, Row, reject_record
+from ..core.steps import Step, output_columns, withheld_columns
 from .flags import Flags
 
 
 class Sink(Protocol):
-    """Somewhere that a run replaces whole. `str()` of it says where."""
+    """Somewhere that a run publishes rows. `str()` of it says where."""
 
     def check(self, owner: str, role: str) -> None:
         """Stop unless it is new or this pipeline's own. It writes nothing."""
@@ -68,6 +69,43 @@ class Ledger(Protocol):
         """Add to the graph whatever tidying should follow the one element of `published`."""
 
 
+class Staged(NamedTuple):
+    """The receipts of what a run has written out of readers' sight."""
+
+    output: list[Any]
+    rejects: list[Any]
+    read: list[Any]  # For a merge: the keys of its source rows.
+    source_rows: int
+
+
+@dataclass(frozen=True)
+class Replace:
+    """A sink's `mode`. This is the default, and the others override what they do differently."""
+
+    keeps_rows: ClassVar[bool] = False  # Whether the rows of earlier runs stay published.
+    reject_columns: ClassVar[tuple[Column, ...]] = REJECT_COLUMNS
+
+    def for_run(self, batch: "Batch", flags: Flags) -> "Batch":
+        return batch
+
+    def check(self, batch: "Batch") -> None:
+        """Stop if this run's rows cannot join those that stay. It writes nothing."""
+
+    def rows_before(self, batch: "Batch") -> int:
+        """If it `keeps_rows`: the source rows behind what this run would replace."""
+        return 0
+
+    def reject_record(self, row: Row, withheld: Collection[str]) -> Values:
+        return reject_record(row, withheld)
+
+    def publish_rejects(self, batch: "Batch", staged: Staged, run_id: str) -> None:
+        """Whether or not the run goes on to pass its checks."""
+        batch.rejects.publish(staged.rejects, self.reject_columns, run_id)
+
+    def publish_output(self, batch: "Batch", staged: Staged, run_id: str) -> None:
+        batch.sink.publish(staged.output, batch.output, run_id)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Batch:
     name: str
@@ -81,6 +119,15 @@ class Batch:
     max_shrink: float
     allow_empty: bool = False
     limit: int | None = None
+    mode: Replace = field(default_factory=Replace)
+
+    @property
+    def output(self) -> Sequence[Column]:
+        return output_columns(self.input, self.steps)
+
+    @property
+    def withheld(self) -> frozenset[str]:
+        return withheld_columns(self.input, self.steps)
 
 
 @dataclass
@@ -94,3 +141,7 @@ class Run:
     fingerprints: dict[str, str] = field(default_factory=dict)  # By step.
     tallies: list[Any] = field(default_factory=list)
     receipts: list[Any] = field(default_factory=list)  # Of the entries that a prune keeps.
+    read: list[Any] = field(default_factory=list)  # PCollections that make `Staged.read`.
+
+    def __post_init__(self) -> None:
+        self.batch = self.batch.mode.for_run(self.batch, self.flags)

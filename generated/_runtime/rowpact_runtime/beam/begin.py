@@ -29,6 +29,7 @@ class Begin(beam.PTransform):
         batch.rejects.claim(batch.name, "rejects")
         batch.ledger.claim(batch.name)
         AT_END.enter_context(locked(str(batch.ledger), batch.name))
+        batch.mode.check(batch)
         for sink in (batch.sink, batch.rejects):
             AT_END.callback(_discard, sink, flags.run_id)
         run.last_run = LastRun.of(batch.name, batch.ledger.recall(RUNS))
@@ -44,6 +45,8 @@ class Begin(beam.PTransform):
 
 
 def _check_prune(batch: Batch) -> None:
+    if batch.mode.keeps_rows:
+        raise RunStopped(f"--prune would delete the answers of the earlier rows in {batch.sink}")
     if batch.limit:
         raise RunStopped(
             f"--prune would delete the answers of every row past the `limit` of {batch.limit:,}: "
@@ -65,6 +68,8 @@ def _discard(sink: Any, run_id: str) -> None:
 def _rows_before(run: Run) -> int:
     """The source rows behind what this run would replace or prune."""
     sink, last_run = run.batch.sink, run.last_run
+    if run.batch.mode.keeps_rows:
+        return run.batch.mode.rows_before(run.batch)
     if not (sink.is_published() or run.flags.prune):
         return 0
     if last_run and (last_run.sink == str(sink) or run.flags.prune):

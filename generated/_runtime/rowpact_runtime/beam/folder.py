@@ -70,7 +70,10 @@ class Folder:
         )
 
     def publish(self, receipts: list[Any], columns: Sequence[Column], run_id: str) -> None:
-        staged = sorted(receipts) or [self._stage_part([], columns, run_id)]
+        self.publish_parts(receipts or [self._stage_part([], columns, run_id)], run_id)
+
+    def publish_parts(self, receipts: list[Any], run_id: str) -> None:
+        staged = sorted(receipts)
         parts = [f"part-{run_id}-{n:05}{self.format.extension}" for n in range(len(staged))]
         present = self._names()
         old = {name for name in present - set(parts) if PART.fullmatch(name)}

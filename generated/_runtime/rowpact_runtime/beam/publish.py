@@ -12,10 +12,9 @@ from ..core.columns import Column
 from ..core.engine import RunStopped
 from ..core.gate import by_prefix, refusal
 from ..core.ledger import RUNS, LastRun
-from ..core.rows import REJECT_COLUMNS, Place, reject_record
-from ..core.steps import output_columns, withheld_columns
+from ..core.rows import Place
 from ..core.summary import Summary
-from .batch import Batch, Run
+from .batch import Batch, Replace, Run, Staged
 from .flags import Flags
 from .tally import TALLY, Counting, summed
 
@@ -37,13 +36,14 @@ class Publish(beam.PTransform):
 
     def expand(self, rows: Any) -> Any:
         run, batch, run_id = self.run, self.run.batch, self.run.flags.run_id
-        columns = output_columns(batch.input, batch.steps)
-        sort = beam.ParDo(_Sort(withheld_columns(batch.input, batch.steps), columns))
+        columns, reject_columns = batch.output, batch.mode.reject_columns
+        sort = beam.ParDo(_Sort(batch.withheld, columns, batch.mode))
         parts = rows | "Sort" >> sort.with_outputs(REJECTED, SAMPLE, TALLY, main=OUTPUT)
         output = parts[OUTPUT] | "Stage output" >> _stage(batch.sink, columns, run_id)
-        rejects = parts[REJECTED] | "Stage rejects" >> _stage(batch.rejects, REJECT_COLUMNS, run_id)
+        rejects = parts[REJECTED] | "Stage rejects" >> _stage(batch.rejects, reject_columns, run_id)
         tallies = (parts[TALLY], *run.tallies) | "Tallies" >> beam.Flatten()
         kept = run.receipts | "Receipts" >> beam.Flatten(pipeline=rows.pipeline)
+        read = AsList(run.read | "Keys read" >> beam.Flatten()) if run.read else []
         published = (
             rows.pipeline
             | beam.Impulse()
@@ -56,6 +56,7 @@ class Publish(beam.PTransform):
                 run.fingerprints,
                 output=AsList(output),
                 rejects=AsList(rejects),
+                read=read,
                 kept=AsList(kept),
                 tallies=AsIter(tallies),
                 samples=AsIter(parts[SAMPLE]),
@@ -71,7 +72,8 @@ def _stage(records: Any, sink: Any, columns: Any, run_id: str) -> Any:
 
 
 class _Sort(Counting):
-    def __init__(self, withheld: frozenset[str], output: Sequence[Column]) -> None:
+    def __init__(self, withheld: frozenset[str], output: Sequence[Column], mode: Replace) -> None:
+        self.mode = mode
         self.withheld, self.names = withheld, [column.name for column in output]
 
     def process(self, row: Any) -> Iterator[Any]:
@@ -85,7 +87,7 @@ class _Sort(Counting):
         self.counts[f"rejected.{reason}"] += 1
         if self.counts[f"rejected.{reason}"] == 1:
             yield beam.TaggedOutput(SAMPLE, Sample(place, reason, reject.detail))
-        yield beam.TaggedOutput(REJECTED, (place, reject_record(row, self.withheld)))
+        yield beam.TaggedOutput(REJECTED, (place, self.mode.reject_record(row, self.withheld)))
 
 
 def _finish(
@@ -97,6 +99,7 @@ def _finish(
     *,
     output: Any,
     rejects: Any,
+    read: Any,
     kept: Any,
     tallies: Iterable[Any],
     samples: Iterable[Any],
@@ -114,13 +117,15 @@ def _finish(
         tokens_in=counts["tokens_in"],
         tokens_out=counts["tokens_out"],
     )
-    batch.rejects.publish(list(rejects), REJECT_COLUMNS, flags.run_id)
+    staged = Staged(list(output), list(rejects), list(read), summary.rows_in)
+    batch.mode.publish_rejects(batch, staged, flags.run_id)
     if refused := refusal(counts, batch.max_reject_rate, batch.allow_empty):
         batch.sink.discard(flags.run_id)
+        batch.rejects.discard(flags.run_id)
         flags.report(summary=asdict(summary))
         example = _commonest(summary.rejected, samples, str(batch.rejects))
         raise RunStopped(f"{refused}, so the output was left as it was{example}")
-    batch.sink.publish(list(output), output_columns(batch.input, batch.steps), flags.run_id)
+    batch.mode.publish_output(batch, staged, flags.run_id)
     receipts, this_run = list(kept), LastRun(str(batch.sink), summary.rows_in, fingerprints)
     if flags.prune or this_run != last_run:
         note = this_run.entry(batch.name, time.time())

@@ -12,6 +12,40 @@ def mark_name(owner: str, role: str) -> str:
     return f"{MARK}{owner}.{role}"
 
 
+def delta_role(role: str, merges: bool) -> str:
+    return f"{role}-delta-merge" if merges else f"{role}-delta"
+
+
+def partitioned_role(role: str, column: str, file_type: str) -> str:
+    return f"{role}-by-{column}-as-{file_type}"
+
+
+def refuse_other_layout(place: str, stored_role: str, role: str) -> None:
+    """A run that took another layout's rows for its own would lose or double them."""
+    kind = role.partition("-")[0]
+    if (
+        kind in ("output", "rejects")
+        and stored_role.partition("-")[0] == kind
+        and stored_role != role
+    ):
+        raise RunStopped(
+            f"{place} was written {_layout(stored_role)}, and this run would write it "
+            f"{_layout(role)}. A sink keeps its layout: move the output and the rejects away, or "
+            "name another sink and set `ledger` to the present one, which keeps the answers"
+        )
+
+
+def _layout(role: str) -> str:
+    match role.split("-")[1:]:
+        case ["by", column, "as", file_type]:
+            return f"in {file_type} partitions by {column}"
+        case ["delta"]:
+            return "as a Delta table with `mode: replace`"
+        case [*_, "merge"]:
+            return "with `mode: merge`"
+    return "with `mode: replace`"
+
+
 def own_mark(
     folder: str, files: Collection[str], owners: Sequence[str], roles: Sequence[str]
 ) -> str | None:
@@ -23,6 +57,7 @@ def own_mark(
     if folder in files:
         raise RunStopped(f"{folder} is a file, and this pipeline writes a folder there")
     if others := sorted(name for name in names if name.startswith(MARK)):
+        refuse_other_layout(folder, others[0].rpartition(".")[2], roles[0])
         if others[0].startswith(mark_name(owners[0], f"{roles[0].split('-v')[0]}-v")):
             raise RunStopped(f"{folder} has a newer format: generate with a newer rowpact")
         kept_role = next((role for role in roles if others[0].endswith(f".{role}")), roles[0])

@@ -37,14 +37,22 @@ class Contract(NamedTuple):
 
     columns: tuple[Column, ...]
     version: int = 1
+    retired: tuple[Column, ...] = ()  # Columns that only earlier rows have.
 
     @classmethod
     def parse(cls, text: str) -> "Contract":
         stored = json.loads(text)
-        return cls(tuple(map(_column, stored["columns"])), stored["version"])
+        columns, retired = (tuple(map(_column, stored[key])) for key in ("columns", "retired"))
+        return cls(columns, stored["version"], retired)
 
     def text(self) -> str:
-        return json.dumps({"version": self.version, "columns": list(map(asdict, self.columns))})
+        return json.dumps(self._asdict(), default=asdict)
+
+    def following(self, stored: "Contract") -> "Contract":
+        """What to store in place of `stored`."""
+        names = {column.name for column in self.columns}
+        retired = (c for c in (*stored.retired, *stored.columns) if c.name not in names)
+        return Contract(self.columns, max(self.version, stored.version), tuple(retired))
 
     def check_follows(self, stored: "Contract", sink: str) -> None:
         """Stop unless rows of this contract may join those of the stored one."""
@@ -65,7 +73,8 @@ class Contract(NamedTuple):
         # A key column that comes or goes is a change of key, whatever else it is.
         if (was := _key(stored.columns)) != (now := _key(self.columns)):
             changes.append(Difference("key-changed", "the key", f"{was} becomes {now}", True))
-        worst = [change for change in changes if change.rule in CANNOT_BE_MIXED]
+        returning = compare(stored.retired, self.columns, "", Allows.MORE)
+        worst = [change for change in (*changes, *returning) if change.rule in CANNOT_BE_MIXED]
         if self.version <= stored.version:
             worst += changes
         return worst[0] if worst else None

@@ -92,9 +92,13 @@ def records(
     A Violation stands in for a value that cannot be read, and rejects its row.
     """
     for batch in file.iter_batches(size, groups, sorted(set(wanted.values()))):
-        arrays = [_python_values(batch.column(name)) for name in wanted.values()]
-        rows = zip(*arrays, strict=True) if arrays else repeat((), batch.num_rows)
-        yield from (dict(zip(wanted, values, strict=True)) for values in rows)
+        yield from batch_records(batch, wanted)
+
+
+def batch_records(batch: Any, wanted: dict[str, str]) -> Iterator[Values]:
+    arrays = [_python_values(batch.column(name)) for name in wanted.values()]
+    rows = zip(*arrays, strict=True) if arrays else repeat((), batch.num_rows)
+    return (dict(zip(wanted, values, strict=True)) for values in rows)
 
 
 def _python_values(array: Any) -> list[Any]:

@@ -13,9 +13,7 @@ from ..streaming.watch import Watch
 from .clients import client_for
 from .inserts import REQUEST_BYTES, REQUEST_ROWS, insert
 from .ownership import LABEL, create, find, mark, require_own
-from .schema import refusal, table_row, table_schema
-
-SYNONYMS = {"INT64": "INTEGER", "FLOAT64": "FLOAT", "BOOL": "BOOLEAN", "STRUCT": "RECORD"}
+from .schema import refusal, table_row, table_schema, type_name
 
 
 @dataclass(frozen=True)
@@ -79,8 +77,8 @@ def _mismatches(wanted: Sequence[Any], present: Sequence[Any]) -> Iterator[str]:
         found = unmatched.pop(field.name.lower(), None)
         if not found:
             yield f"has no column {field.name}"
-        elif _type(found) != _type(field):
-            yield f"has {field.name} as {_type(found)}, and the contract has {_type(field)}"
+        elif type_name(found) != type_name(field):
+            yield f"has {field.name} as {type_name(found)}, and the contract has {type_name(field)}"
         elif (found.mode, field.mode) == ("REQUIRED", "NULLABLE"):
             yield f"requires {field.name}, which the contract lets be null"
         else:
@@ -88,8 +86,3 @@ def _mismatches(wanted: Sequence[Any], present: Sequence[Any]) -> Iterator[str]:
     for field in unmatched.values():
         if field.mode == "REQUIRED" and not field.default_value_expression:
             yield f"requires {field.name}, which the contract lacks"
-
-
-def _type(field: Any) -> str:
-    name = SYNONYMS.get(field.field_type, field.field_type)
-    return f"ARRAY<{name}>" if field.mode == "REPEATED" else name

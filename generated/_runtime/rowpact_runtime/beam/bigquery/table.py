@@ -1,6 +1,7 @@
 """A table that a batch run replaces whole: rows are staged as files, and one load job swaps them in."""
 
 import json
+import re
 import shutil
 import tempfile
 import zlib
@@ -13,21 +14,23 @@ from apache_beam.io.filesystems import FileSystems
 from google.api_core.exceptions import GoogleAPICallError, NotFound
 from google.cloud import bigquery
 
-from ...core.columns import Column
+from ...core.columns import Column, Values
 from ...core.engine import RunStopped
 from ...core.identity import digest
 from ...core.rows import REJECT_COLUMNS, rejected
 from ...core.steps import Reject, output_columns
 from ..batch import Batch
 from ..oversize import reject_parts
-from ..storage import delete_folder, open_file
-from .clients import client_for
+from ..storage import delete, delete_folder, files_under, open_file
+from .clients import client_for, quoted
 from .ownership import create, find, mark, require_own
+from .reading import Selection, records
 from .schema import refusal, table_row, table_schema
 
 ROW_BYTES = 99_000_000  # A load job's limit is 100 MB.
 # A load job takes 10,000 files at most, however many bundles the runner makes.
 STAGED_FILES = 64
+STAGED_BY_A_RUN = r"-\d{8}T\d{6}Z-[0-9a-f]{6}/"
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,10 @@ class Table:
         )
 
     def publish(self, receipts: list[Any], columns: Sequence[Column], run_id: str) -> None:
+        self.load(receipts, table_schema(columns), run_id)
+        self.discard(run_id)
+
+    def load(self, files: list[str], schema: Sequence[Any], run_id: str) -> None:
         client = client_for(self.name)
         # A second call finds the first one's job, and its files may be gone by then.
         job_id = f"rowpact-{run_id}-{digest(self.name)}"
@@ -70,23 +77,61 @@ class Table:
         try:
             job = client.get_job(job_id, location=location)
         except NotFound:
-            job = self._load(sorted(receipts), columns, job_id=job_id, location=location)
+            job = self._load(sorted(files), schema, job_id=job_id, location=location)
         try:
             job.result()
         except GoogleAPICallError as error:
             raise RunStopped(f"{self.name} was left as it was: {error.message}") from error
-        self.discard(run_id)
 
     def discard(self, run_id: str) -> None:
         delete_folder(self._folder(run_id))
 
+    def discard_all(self) -> None:
+        """Remove what runs that were killed have staged."""
+        staged = re.compile(re.escape(f"{self.staging}/{self.name}") + STAGED_BY_A_RUN)
+        delete(filter(staged.match, files_under(self.staging)))
+
+    def values(self, names: Sequence[str]) -> Iterator[Values]:
+        """These columns of every published row."""
+        if (table := find(self.name)) and table.schema:
+            for stream in Selection(self.name, names, None).streams():
+                yield from records(stream)
+
+    def delete(self, rows: Sequence[Values]) -> None:
+        """Delete the rows that match any of these, which come from `values`, in one statement."""
+        self.discard_all()
+        if not rows:
+            return
+        client, names = client_for(self.name), list(rows[0])
+        types = {field.name: field.field_type for field in client.get_table(self.name).schema}
+        matches, parameters = [], []
+        for number, values in enumerate({tuple(row.values()) for row in rows}):
+            own = {name: f"{name}_{number}" for name in names}
+            matches.append(" AND ".join(f"{quoted(name)} = @{own[name]}" for name in names))
+            parameters += [
+                bigquery.ScalarQueryParameter(own[name], types[name], value)
+                for name, value in zip(names, values, strict=True)
+            ]
+        sql = f"DELETE FROM {quoted(self.name)} WHERE {' OR '.join(matches)}"
+        try:
+            client.query_and_wait(
+                sql, job_config=bigquery.QueryJobConfig(query_parameters=parameters)
+            )
+        except GoogleAPICallError as error:
+            raise RunStopped(f"{self.name} was left as it was: {error.message}") from error
+
+    def history_note(self) -> str:
+        return (
+            f"BigQuery's time travel and fail-safe keep the rows of {self.name} for up to 14 days"
+        )
+
     def _folder(self, run_id: str) -> str:
         return f"{self.staging}/{self.name}-{run_id}"
 
-    def _load(self, files: list[str], columns: Sequence[Column], **job: Any) -> Any:
+    def _load(self, files: list[str], schema: Sequence[Any], **job: Any) -> Any:
         client = client_for(self.name)
         config = bigquery.LoadJobConfig(
-            schema=table_schema(columns),
+            schema=schema,
             source_format="NEWLINE_DELIMITED_JSON",
             create_disposition="CREATE_NEVER",
             write_disposition="WRITE_TRUNCATE",
@@ -122,7 +167,7 @@ def _screened(row: Any, columns: Any) -> Any:
 
 def _sharded_lines(placed: Any, columns: Any) -> Iterator[tuple[int, bytes]]:
     _, whole = placed
-    for record in reject_parts(whole, ROW_BYTES) if columns == REJECT_COLUMNS else [whole]:
+    for record in reject_parts(whole, ROW_BYTES) if REJECT_COLUMNS[0] in columns else [whole]:
         line = json.dumps(table_row(record, columns), ensure_ascii=False).encode() + b"\n"
         yield zlib.crc32(line) % STAGED_FILES, line
 

@@ -9,6 +9,7 @@ from google.cloud import bigquery
 
 from ...core.engine import RunStopped
 from ...core.identity import digest
+from ...io.marks import refuse_other_layout
 from .clients import client_for
 
 LABEL = "rowpact"
@@ -16,7 +17,8 @@ LABEL = "rowpact"
 
 def mark(owner: str, role: str) -> str:
     """A label's value has at most 63 characters, all lower case."""
-    return f"{role}_{re.sub('[^a-z0-9_-]', '-', owner.lower())[:40]}_{digest(owner)[:8]}"
+    readable = re.sub("[^a-z0-9_-]", "-", owner.lower())[: min(40, 53 - len(role))]
+    return f"{role}_{readable}_{digest(owner)[:8]}"
 
 
 def find(name: str) -> Any:
@@ -45,6 +47,7 @@ def require_own(name: str, table: Any, label: str) -> None:
     if not found:
         raise RunStopped(f"this pipeline did not create {name}: drop it, or choose another table")
     if found != label:
+        refuse_other_layout(name, found.partition("_")[0], label.partition("_")[0])
         raise RunStopped(
             f"{name} belongs to {found}: choose another table, or set its label `{LABEL}` to "
             f"{label} to hand it to this pipeline"

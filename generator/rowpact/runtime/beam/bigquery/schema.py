@@ -16,6 +16,7 @@ DESCRIPTION_CHARACTERS = 1024
 EXACT_IN_JSON = 2**53
 NUMERIC_WHOLE_DIGITS, NUMERIC_SCALE = 29, 9
 ITEMS = "items"
+SYNONYMS = {"INT64": "INTEGER", "FLOAT64": "FLOAT", "BOOL": "BOOLEAN", "STRUCT": "RECORD"}
 
 
 def table_schema(columns: Sequence[Column]) -> list[Any]:
@@ -34,6 +35,11 @@ def refusal(record: Values, columns: Sequence[Column], limit: int) -> str | None
             return f"{column.name} holds an array with a null in it, which BigQuery cannot store"
     size = json_size(record)
     return f"the row is {size:,} bytes, over the limit of {limit:,}" if size > limit else None
+
+
+def type_name(field: Any) -> str:
+    name = SYNONYMS.get(field.field_type, field.field_type)
+    return f"ARRAY<{name}>" if field.mode == "REPEATED" else name
 
 
 def is_wrapped(column: Column) -> bool:

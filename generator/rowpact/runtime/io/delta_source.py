@@ -1,0 +1,37 @@
+"""Read a Delta table's newest version. Its log says which files and rows that has."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ..core.columns import Column
+from ..core.engine import RunStopped
+from ..core.identity import digest
+from ..core.rows import Place, Row, checked_row
+from .delta_log import arrow_schema, batches, explained, find
+from .parquet_source import batch_records
+from .source import FileSource
+
+
+@dataclass(frozen=True)
+class DeltaSource(FileSource):
+    where: str | None = None
+
+    def rows(self, columns: Sequence[Column]) -> Iterator[Row]:
+        with explained("read", self.path):
+            if not (table := find(self.path)):
+                raise RunStopped(f"{self.path} is not a Delta table: it has no _delta_log")
+            names = arrow_schema(table).names
+            positions = self.find_columns(self.path, names, columns)
+            present = {*positions, *self.may_lack}
+            if missing := [column for column in columns if column.name not in present]:
+                raise self.no_column(self.path, missing, names, columns)
+            wanted = {name: names[position] for name, position in positions.items()}
+            where = f"(\n{self.where}\n)" if self.where else None
+            keys = [column.name for column in columns if column.key and column.name in wanted]
+            for batch in batches(table, sorted({*wanted.values()}), where):
+                for found in batch_records(batch, wanted):
+                    # A table has no order, so a hash stands in for the row's number.
+                    telling = [found[key] for key in keys] or [*found.values()]
+                    number = int(digest(ascii(telling))[:15], 16)
+                    place = Place(self.path, 0, "row with hash", number)
+                    yield checked_row(columns, found, place, self.spelling)
