@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:455c27ab310d"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:55b91af93a43"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:455c27ab310d"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:55b91af93a43"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

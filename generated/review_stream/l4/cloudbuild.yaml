@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:6099e4bd3abe"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:13992fc7e88c"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:6099e4bd3abe"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:13992fc7e88c"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

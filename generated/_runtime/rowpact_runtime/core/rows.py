@@ -27,17 +27,12 @@ class Place(NamedTuple):
     start: int  # The first byte of the range that was read; 0 for a whole file.
     unit: str
     number: int
+    indexes: tuple[int, ...] = ()  # For a piece of that row: one for each `split` or `explode`.
 
     def __str__(self) -> str:
         after = f" after byte {self.start}" if self.start else ""
-        return f"{self.source}, {self.unit} {self.number}{after}"
-
-
-class Piece(NamedTuple):
-    """Which part of its source row a row is, after `split` or `explode`."""
-
-    indexes: tuple[int, ...]  # One for each of those steps. They sort in the source's order.
-    sample: str  # Gives it a sample of its own above temperature 0, wherever in the row it moves.
+        piece = f" piece {'.'.join(map(str, self.indexes))}" if self.indexes else ""
+        return f"{self.source}, {self.unit} {self.number}{after}{piece}"
 
 
 class Row(NamedTuple):
@@ -50,7 +45,9 @@ class Row(NamedTuple):
     # It is empty in a job that has no key and samples nothing.
     identity: str = ""
     copy: int = 0  # Tells apart the rows of one identity.
-    piece: Piece | None = None  # None for a whole source row.
+    # None for a whole source row. It tells pieces apart by their values, and not by their places,
+    # so that one which an edit moves keeps its sample.
+    piece: str | None = None
     aside: str = ""  # DROPPED or HELD, for a row that is no reject but takes part in no step.
 
     @property

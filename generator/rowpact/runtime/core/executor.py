@@ -293,7 +293,7 @@ class Executor:
             raise RunStopped(message) from error
 
     def _request(self, row: Row) -> Request:
-        sample = row.piece.sample if row.piece else f"{row.identity}-{row.copy}"
+        sample = row.piece or f"{row.identity}-{row.copy}"
         return request_for(self.step, row.values, sample)
 
     @cached_property

@@ -7,15 +7,24 @@ through, so every source row is still accounted for at the end.
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from .columns import Values
 from .conditions import Conditions, holds, value_at
 from .identity import digest
-from .rows import DROPPED, HELD, Piece, Row, rejected
+from .rows import DROPPED, HELD, Row, rejected
 from .steps import Reject
 
 MOST_PIECES = 100_000  # That one step may make of one row.
+
+
+class RowStep(Protocol):
+    """A step that asks no model."""
+
+    @property
+    def name(self) -> str: ...
+
+    def run(self, rows: Iterable[Row], counts: Counter[str]) -> Iterator[Row]: ...
 
 
 class TooManyPieces(Exception):
@@ -58,7 +67,7 @@ class FanOut:
             detail = f"{self.column} has more than {MOST_PIECES:,} pieces, the most for one row"
             yield rejected(row, Reject(self.name, "too_many_pieces", detail))
             return
-        counts[f"pieces.{self.name}"] += len(parts)
+        counts[f"passed.{self.name}"] += len(parts)
         if self.holds_without is not None:
             yield row._replace(values=_without(row.values, self.holds_without), aside=HELD)
         elif not parts:
@@ -66,14 +75,15 @@ class FanOut:
         elif not row.piece:
             counts["rows_in"] += 1  # The source row itself goes no further, to be counted there.
         shared = _without(row.values, (self.column, *self.leaves_behind))
-        whole = row.piece or Piece((), self._source_sample(row))
+        whole = row.piece or self._source_sample(row)
         repeats: Counter[str] = Counter()
         for index, part in enumerate(parts):
             content = digest(part if isinstance(part, str) else ascii(part))
-            piece = Piece((*whole.indexes, index), f"{whole.sample}/{content}-{repeats[content]}")
+            piece = f"{whole}/{content}-{repeats[content]}"
             repeats[content] += 1
             values = shared | {self.into: part, self.index: index}
-            yield Row(values, row.place, None, row.identity, row.copy, piece)
+            place = row.place._replace(indexes=(*row.place.indexes, index))
+            yield Row(values, place, None, row.identity, row.copy, piece)
 
     def _source_sample(self, row: Row) -> str:
         return f"{row.identity}-{row.copy}"

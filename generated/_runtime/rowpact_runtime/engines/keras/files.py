@@ -2,10 +2,13 @@
 
 import hashlib
 import zipfile
+from collections.abc import Callable
 from functools import cache, partialmethod
 from importlib.metadata import version
 from pathlib import Path
 from typing import BinaryIO
+
+from ...core.engine import RunStopped
 
 DESCRIPTIONS = ["*.json", "*.txt", "*.model", "*.spm", "*.jinja"]
 WEIGHTS = ["model*.safetensors", "*_Dense/*.safetensors", "*.weights.h5"]
@@ -60,3 +63,19 @@ def hub_folder(preset: str, commit: str, weights: bool) -> str:
         ignore_patterns=OTHER_RUNTIMES,
         tqdm_class=patient,
     )
+
+
+def hub_token_counter(name: str, commit: str | None = None) -> Callable[[str], int]:
+    """Count a text's tokens with the tokenizer of a Hugging Face model."""
+    try:
+        from huggingface_hub import hf_hub_download
+        from tokenizers import Tokenizer
+
+        file = hf_hub_download(name.removeprefix("hf://"), "tokenizer.json", revision=commit)
+        tokenizer = Tokenizer.from_file(file)
+    except Exception as error:  # The tokenizers package raises no narrower class.
+        raise RunStopped(f"cannot load the tokenizer.json of {name}: {error}") from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    tokenizer.encode_special_tokens = True  # "[SEP]" in a row is text.
+    return lambda text: len(tokenizer.encode(text, add_special_tokens=False))
