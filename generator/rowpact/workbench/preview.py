@@ -9,6 +9,7 @@ from rich.text import Text
 from rowpact.console.terminal import plain, shorten, show, table
 from rowpact.job.job import Job
 from rowpact.platforms.registry import capabilities_of
+from rowpact.runtime.core.columns import Image
 from rowpact.runtime.core.prompts import Slot, render, text_form
 from rowpact.runtime.core.rows import Row
 from rowpact.runtime.core.steps import Reject, Step, withheld_columns
@@ -55,7 +56,7 @@ def _exchanges(
             continue
         if not trial and (row.reject or not _may_apply(step, values)):
             continue
-        prompt = tuple(_masked(part, hidden, values) for part in step.prompt)
+        prompt = tuple(_masked(part, hidden - set(step.images), values) for part in step.prompt)
         exchange: dict[str, Any] = {"place": str(row.place), "prompt": render(prompt, values)}
         if trial:
             answer = trial.answers[step.name][index]
@@ -76,6 +77,8 @@ def _may_apply(step: Step, values: dict[str, Any]) -> bool:
 def _masked(part: str | Slot, hidden: frozenset[str], values: dict[str, Any]) -> str | Slot:
     if isinstance(part, Slot) and part.column not in values:
         return f"<{part.column}, not yet answered>"
+    if isinstance(part, Slot) and isinstance(image := values[part.column], Image):
+        return f"<image {part.column}, {image.width} by {image.height} pixels>"
     if isinstance(part, Slot) and part.column in hidden:
         return f"<sensitive {part.column}>"
     return part

@@ -65,7 +65,8 @@ def read_labels(
     ]
     held = [c for c in job.input if fold_name(renamed.get(c.name, c.name)) in present]
     keys = [column for column in job.input if column.key]
-    whole = all(column.nullable or column in held for column in job.input)
+    # A file of labels seldom holds the images, and that must not make them all null.
+    whole = all(c in held or (c.nullable and c.type != "image") for c in job.input)
     by_key = not whole and keys and all(key in held for key in keys) and has_local_source(job)
 
     def read() -> Iterable[Row]:

@@ -54,12 +54,14 @@ class Score:
 
 
 def score_all(candidates: Sequence[Candidate]) -> list[Score]:
-    hidden = {c.name for each in candidates for c in each.job.input if c.sensitive}
+    hidden = {c.name for each in candidates for c in each.job.input if c.is_private}
     hidden |= {c.name for each in candidates for c in each.labelled.columns if c.sensitive}
     scores = []
     firsts: dict[str, tuple[str, list[Mark]]] = {}
     for candidate in candidates:
         used = {slot.column for step in candidate.job.steps for slot in slots(step.prompt)}
+        if any(step.images for step in candidate.job.steps):  # Only its key shows which it was.
+            used |= {column.name for column in candidate.job.input if column.key}
         shown = [c.name for c in candidate.job.input if c.name in used - hidden]
         for column in candidate.labelled.columns:
             if marks := _marks(candidate, column):

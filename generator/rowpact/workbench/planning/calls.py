@@ -24,6 +24,7 @@ from rowpact.workbench.trial.models import as_sent, own_models
 from rowpact.workbench.trial.recorded import executor_for, has_ledger, known_answers, last_run
 
 ROWS_A_CHUNK = 20_000
+ROWS_A_CHUNK_WITH_IMAGES = 100
 
 
 class Pending(NamedTuple):
@@ -66,7 +67,9 @@ class Planner:
         """Only a chunk of rows is in memory, beside the hash of each request."""
         models, plan = own_models(self.job), Plan([])
         tallies = [_Tally(self, as_sent(self.job, s), models.get(s.name)) for s in self.job.steps]
-        while chunk := list(islice(rows, ROWS_A_CHUNK)):
+        has_images = any(column.type == "image" for column in self.job.input)
+        size = ROWS_A_CHUNK_WITH_IMAGES if has_images else ROWS_A_CHUNK
+        while chunk := list(islice(rows, size)):
             rejects = [row.reject.detail for row in chunk if row.reject]
             plan.rows += len(chunk)
             plan.rejected += len(rejects)
@@ -103,6 +106,7 @@ class _Tally:
         self.settled: set[str] = set()
         self.too_long: set[str] = set()
         self.rows = self.calls = self.calls_too_long = self.rows_too_long = 0
+        self.image_tokens = 0
         self.exact = True
 
     def add(self, rows: Iterable[Pending]) -> Iterator[Pending]:
@@ -118,6 +122,7 @@ class _Tally:
             prompts = [render(self.step.prompt, each.row.values) for each in waiting]
         too_long = self.tokens.add(prompts) if prompts else []
         self.too_long.update(keys[index] for index in too_long)
+        self.image_tokens += sum(i.estimated_tokens for call in calls.values() for i in call.images)
         self.rows += len(waiting)
         self.calls += len(keys)
         self.calls_too_long += len(too_long)
@@ -155,6 +160,7 @@ class _Tally:
 
     def plan(self) -> StepPlan:
         most = 0 if self.step.format == "vector" else self.step.parameters.max_tokens
+        method = "estimated" if self.image_tokens else self.tokens.method
         return StepPlan(
             name=self.step.name,
             exact=self.exact,
@@ -164,8 +170,8 @@ class _Tally:
             calls=self.calls,
             doubtful=self.executor.counts[f"doubtful.{self.step.name}"],
             cause=self._cause(),
-            tokens_in=self.tokens.total(),
-            tokens_method=self.tokens.method if self.calls else "counted",
+            tokens_in=self.tokens.total() + self.image_tokens,
+            tokens_method=method if self.calls else "counted",
             tokens_out_at_most=most * (self.calls - self.calls_too_long),
             context=self.tokens.context,
             rows_too_long=self.rows_too_long if self.tokenizer or not self.calls else None,

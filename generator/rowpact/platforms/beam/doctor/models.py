@@ -23,7 +23,7 @@ from rowpact.platforms.doctor import (
     trial_result,
 )
 from rowpact.runtime.core.engine import Answer, Engine, Model, Request, Task, Unavailable
-from rowpact.runtime.core.prompts import render
+from rowpact.runtime.core.identity import request_for
 from rowpact.runtime.core.steps import Reject, Step
 from rowpact.runtime.engines.keras.model import KerasModel
 from rowpact.runtime.engines.openai import engine as openai
@@ -77,7 +77,7 @@ class Models:
 
     def _check_step(self, step: Step, stated: BeamModel, model: Model) -> str:
         step, row = trial(self.job, step)
-        request = Request("doctor", render(step.prompt, row))
+        request = request_for(step, row)._replace(key="doctor")
         if isinstance(stated, OpenAIEngine):
             self._require_access_to_key(stated)
             engine = model.load()  # It reads the key, and calls nothing.
