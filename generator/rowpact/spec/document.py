@@ -47,6 +47,7 @@ class Seq(list[Any]):
     def __init__(self) -> None:
         self.positions: dict[int, Position] = {}
         self.quoted: set[int] = set()
+        self.file: str | None = None  # Where its items are, if not in the document's own file.
 
 
 def as_json(node: Any, quoted: bool = False) -> Any:
@@ -70,15 +71,17 @@ class Document:
     def diagnose(self, problem: Problem) -> Diagnostic:
         """Place a problem at its path, or at the nearest key above it that the file has."""
         node, key_position, position = self.data, (1, 1), (1, 1)
+        file = self.file
         for part in problem.path:
             if part not in getattr(node, "positions", ()):
                 position = key_position
                 break
             position = node.positions[part]
+            file = getattr(node, "file", None) or file
             key_position = node.key_positions[str(part)] if isinstance(node, Map) else position
             node = node[part]
         line, column = key_position if problem.at_key else position
-        return Diagnostic(self.file, line, column, problem.message, problem.warning)
+        return Diagnostic(file, line, column, problem.message, problem.warning)
 
 
 def read_document(path: Path) -> Document:

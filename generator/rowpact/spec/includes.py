@@ -17,7 +17,10 @@ FILE_NAME = re.compile(r"[\w./\\-]{1,500}\.(ya?ml|jsonl?|txt|csv|tsv|md|j2|jinja
 def included_text(name: str, info: ValidationInfo) -> str:
     if not info.context:
         raise invalid("only a spec in a project can name a file", "file")
-    root: Path = info.context["root"]
+    return project_text(name, info.context["root"])
+
+
+def project_text(name: str, root: Path) -> str:
     if "\0" in name:
         raise invalid("a path cannot hold a null character", "file")
     try:

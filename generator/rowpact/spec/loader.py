@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from rowpact.spec.document import Document, Map, read_document
+from rowpact.spec.examples import include_examples
 from rowpact.spec.extends import apply_extends
 from rowpact.spec.messages import to_problem
 from rowpact.spec.model import Spec
@@ -42,6 +43,7 @@ def load_spec(path: Path, model: type[Spec]) -> SpecFile:
     if not isinstance(document.data, Map):
         message = "a spec is a mapping with `name`, `input`, `steps` and `targets`"
         raise SpecError([Diagnostic(document.file, 1, 1, message)])
+    include_examples(document, root)
     problems = [*apply_extends(document.data.get("targets")), *apply_vars(document.data)]
     spec = _validate(model, document.data, root, problems)
     broken_rules = [*check_spec(spec), *check_defaults(spec)] if spec else []

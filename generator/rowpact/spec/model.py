@@ -1,6 +1,8 @@
 """The spec as a whole."""
 
+import json
 import operator
+import re
 from functools import cache, reduce
 from typing import Annotated, Any
 
@@ -24,6 +26,26 @@ TargetName = Annotated[
         "a valid target name: use up to 64 letters, digits, hyphens and underscores",
     ),
 ]
+
+SCALARS_NOT_TEXT = ("integer", "number", "boolean")
+# What the loader replaces before the models see it, as JSON Schema.
+INHERITING_BLOCK = {
+    "type": "object",
+    "properties": {
+        "inherit": {
+            "type": "boolean",
+            "description": "Keep the keys that this block does not name, from the extended target.",
+        }
+    },
+    "required": ["inherit"],
+}
+WITH_CONSTANT = {"type": "string", "pattern": r"\{\{\s*vars\."}
+FROM_FILE = {
+    "type": "object",
+    "properties": {"file": {"type": "string", "description": "A .jsonl, .yaml or .csv file."}},
+    "required": ["file"],
+    "additionalProperties": False,
+}
 
 
 class Quality(SpecModel):
@@ -78,4 +100,27 @@ def spec_schema(model: type[Spec]) -> dict[str, Any]:
     for choice in choices:
         target = definitions[choice["$ref"].rsplit("/", 1)[-1]]
         target["anyOf"] = [{"required": target.pop("required")}, {"required": ["extends"]}]
+        for name, key in target["properties"].items():
+            if name != "vars" and re.search(r"\$ref|additionalProperties", json.dumps(key)):
+                _also_allow(key, INHERITING_BLOCK)
+    for name in _definitions_under(choices, definitions) - {"VariableSpec"}:
+        for key in definitions[name].get("properties", {}).values():
+            if key.keys() & {"enum", "pattern", "anyOf"} or key.get("type") in SCALARS_NOT_TEXT:
+                _also_allow(key, WITH_CONSTANT)
+    _also_allow(definitions["StepSpec"]["properties"]["examples"], FROM_FILE)
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def _also_allow(key: dict[str, Any], other: dict[str, Any]) -> None:
+    own = {word: key.pop(word) for word in list(key) if word not in ("description", "default")}
+    key["anyOf"] = [own, other]
+
+
+def _definitions_under(schema: Any, definitions: dict[str, Any]) -> set[str]:
+    names: set[str] = set()
+    pending = [schema]
+    while pending:
+        found = set(re.findall(r'"#/\$defs/(\w+)"', json.dumps(pending.pop()))) - names
+        names |= found
+        pending += [definitions[name] for name in found]
+    return names

@@ -72,7 +72,9 @@ class StepSpec(SpecModel):
         description="Run only where each column has the value, one of a list, or meets a comparison.",
     )
     system: Template | None = Field(None, description="Instructions that every row shares.")
-    examples: tuple[Example, ...] = Field((), description="Solved rows to show the model first.")
+    examples: tuple[Example, ...] = Field(
+        (), description="Solved rows to show the model first, or `{file: PATH}`."
+    )
     prompt: Template | None = Field(None, description="The text for one row, with {{ column }}.")
     embed: Template | None = Field(None, description="In place of `prompt`: the text to embed.")
     parameters: ParametersSpec = Field(
