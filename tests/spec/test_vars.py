@@ -62,9 +62,13 @@ def test_a_plain_value_for_a_run_variable_is_its_default_and_is_not_pasted(proje
     where = "shop = {{vars.shop}}"
     project.target["source"] = {"type": "bigquery", "table": "p.d.t", "where": where}
     project.target["vars"] = {"shop": "north"}
-    assert targets_of(project)["local"].source.where == "shop = {{ vars.shop }}"
-    (job,) = load_jobs([project.root / "specs"])
-    assert job.run_values() == {"shop": "north"}
+    project.spec["targets"] |= {
+        "dated": {"extends": "local", "vars": {"shop": DAY | {"default": "2026-12-01"}}},
+        "later": {"extends": "dated", "vars": {"shop": "2026-12-02"}},
+    }
+    assert {t.source.where for t in targets_of(project).values()} == {"shop = {{ vars.shop }}"}
+    values = [job.run_values() for job in load_jobs([project.root / "specs"])]
+    assert values == [{"shop": "north"}, {"shop": "2026-12-01"}, {"shop": "2026-12-02"}]
 
 
 def bigquery(where):
@@ -78,7 +82,7 @@ def files(path):
 @pytest.mark.parametrize(
     ("declared", "keys", "message"),
     [
-        ({"day": DAY}, files("in/{{ vars.dya }}"), "no variable `dya`; did you mean `day`?"),
+        ({"day": DAY}, files("in/{{ vars.days }}"), "no variable `days`; did you mean `day`?"),
         ({"day": DAY}, files("in/{{ vars.day | upper }}"), "takes no filter"),
         ({"day": DAY}, files("in/{{ vars.day }"), "write a variable as {{ vars.NAME }}"),
         ({"day": DAY}, files("in/{{ vars.day }}/../x"), "`..` cannot follow"),

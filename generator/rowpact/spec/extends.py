@@ -31,6 +31,17 @@ def apply_extends(targets: Any) -> Iterator[Problem]:
         yield from problems  # Those of the last in the chain, which is this target.
 
 
+def merged_vars(inherited: Map, own: Map) -> Map:
+    """A plain value for a run variable is its default. As a constant it would be pasted into SQL."""
+    merged = Map().adopt(inherited).adopt(own)
+    for name, value in own.items():
+        if isinstance(value, str) and isinstance(inherited.get(name), Map):
+            merged[name] = variable = Map().adopt(inherited[name])
+            variable["default"] = value
+            variable.positions["default"] = variable.key_positions["default"] = own.positions[name]
+    return merged
+
+
 def _merged(base: Map, own: Map, path: KeyPath, problems: list[Problem]) -> Map:
     """The base with the other's keys over it. A block that inherits is merged in the same way."""
     merged = Map().adopt(base).adopt(own)
@@ -40,14 +51,14 @@ def _merged(base: Map, own: Map, path: KeyPath, problems: list[Problem]) -> Map:
         inherited = base.get(key)
         if path[2:] == () and key == "vars":
             if isinstance(inherited, Map):
-                merged[key] = Map().adopt(inherited).adopt(block)
+                merged[key] = merged_vars(inherited, block)
         elif isinstance(flag := block.get(INHERIT), str) and flag.lower() in ("true", "false"):
             if flag.lower() == "false":
                 inherited = Map()
             elif not isinstance(inherited, Map):
                 message = f"there is no `{key}` to inherit: `extends` must name a target with one"
-                problems.append(Problem((*path, key, INHERIT), message, at_key=True))
+                problems.append(Problem((*path, key), message, at_key=True))
                 inherited = Map()
             merged[key] = _merged(inherited, block, (*path, key), problems)
-            del merged[key][INHERIT]
+            del merged[key][INHERIT], merged[key].positions[INHERIT]
     return merged

@@ -9,6 +9,7 @@ from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.core.variables import REFERENCE, Variable, filled
 from rowpact.spec.base import TargetBase, VariableSpec
 from rowpact.spec.document import Map, Seq
+from rowpact.spec.extends import merged_vars
 from rowpact.spec.model import Spec
 from rowpact.spec.problems import KeyPath, Problem, suggest
 
@@ -109,17 +110,9 @@ def _check_own_names(data: Map, targets: dict[str, Map]) -> Iterator[Problem]:
 
 
 def _merge_vars(data: Map, target: Map) -> None:
-    shared, own = data.get("vars", Map()), target.get("vars", Map())
-    merged = Map().adopt(shared).adopt(own)
-    for name, value in own.items():
-        if isinstance(value, str) and isinstance(shared.get(name), Map):
-            # As a constant the value would be pasted into `where`, which was written for a value.
-            merged[name] = variable = Map().adopt(shared[name])
-            variable["default"] = value
-            variable.positions["default"] = variable.key_positions["default"] = own.positions[name]
     if "vars" not in target and "vars" in data:
         target.positions["vars"] = target.key_positions["vars"] = data.key_positions["vars"]
-    target["vars"] = merged
+    target["vars"] = merged_vars(data.get("vars", Map()), target.get("vars", Map()))
 
 
 def _misuse(scalar: _Text, declared: Map, target: str) -> str | None:
