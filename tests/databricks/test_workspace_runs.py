@@ -90,6 +90,17 @@ def test_a_run_goes_through_the_deployed_job_and_its_queue(job, service):
     assert "2 deployed jobs are named job_test" in job.cli("run").stderr
 
 
+def test_a_deployed_runtime_that_is_out_of_date_is_noticed(sql_job, service):
+    sql_job.target["platform"] = "databricks-pyspark"
+    deploy(sql_job, service)
+    module = "/Workspace/bundle/_runtime/rowpact_runtime/spark/run.py"
+    service.files[module] += "# Older."
+    assert "has another run.py" in sql_job.cli("run").stderr
+    del service.files[module]
+    assert "has another run.py" in sql_job.cli("run").stderr
+    assert service.sent("POST", "/run-now") == []
+
+
 def test_a_run_does_not_overlap_a_colleagues(sql_job, service):
     theirs = {"name": "job_test", "tags": {"rowpact_job": "job"}}
     service.running.add(service.add_job(theirs, "colleague@example.com"))

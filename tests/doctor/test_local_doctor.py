@@ -5,7 +5,10 @@ import threading
 
 import pytest
 
+from rowpact.job.resolve import resolve
 from rowpact.platforms import doctor
+from rowpact.platforms.registry import read_spec
+from rowpact.runtime.core.prompts import render
 from tests.dataflow.emulators import free_port
 from tests.doctor.report import Report
 from tests.support.project import numbered
@@ -58,6 +61,16 @@ def test_a_call_that_goes_wrong_is_not_repeated(project, server, answer, status,
     server.answer = lambda prompt, attempt: answer
     Report(project).says("step ask", status, words)
     assert len(server.bodies) == 1
+
+
+def test_the_made_up_row_has_what_other_kinds_of_step_add(project):
+    project.spec["input"]["tags"] = {"type": "array", "items": "string"}
+    project.spec["steps"].insert(0, {"name": "each", "explode": "tags", "into": "tag"})
+    project.step["prompt"] = "Define {{ tag }}"
+    project.cli("validate")
+    (job,) = resolve(read_spec(project.root / "specs/job.yaml"))
+    step, row = doctor.trial(job, job.steps[0])
+    assert render(step.prompt, row) == f"Define {row['tag']}"
 
 
 def test_vectors_of_another_length(project, server):

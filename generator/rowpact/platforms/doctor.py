@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from itertools import takewhile
 from typing import ClassVar, NamedTuple
 
 from rowpact.job.job import Job
@@ -115,7 +116,8 @@ def trial(job: Job, step: Step) -> tuple[Step, Values]:
 
     The row is made up from the contract, so neither it nor the model's reply has to be withheld.
     """
-    columns = (*job.input, *(column for each in job.steps for column in each.output))
+    earlier = list(takewhile(lambda stage: stage.name != step.name, job.stages))
+    columns = earlier[-1].columns if earlier else job.input
     return replace(step, sensitive=False), sample(object_schema(columns), 0)
 
 

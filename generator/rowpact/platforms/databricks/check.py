@@ -59,12 +59,16 @@ def _check_compute(job: DatabricksJob) -> Iterator[Problem]:
     if job.target.is_sql:
         message = "job.sql runs on a SQL warehouse: set `warehouse_id`, or use databricks-pyspark"
         yield Problem(path, message, at_key=True)
-    version = [int(part) for part in cluster.runtime.split(".")[:2] if part.isdecimal()]
+    yield from runtime_problems(cluster.runtime, (*path, "runtime"))
+
+
+def runtime_problems(runtime: str, path: KeyPath = ()) -> Iterator[Problem]:
+    version = [int(part) for part in runtime.split(".")[:2] if part.isdecimal()]
     if version and version < [15, 4]:
-        yield Problem((*path, "runtime"), "batch ai_query needs runtime 15.4 or newer")
+        yield Problem(path, "batch ai_query needs runtime 15.4 or newer")
     elif version and version < [17, 3]:
         message = "Databricks is withdrawing ai_query from runtimes before 17.3: use a newer one"
-        yield Problem((*path, "runtime"), message, warning=True)
+        yield Problem(path, message, warning=True)
 
 
 def _check_steps(job: DatabricksJob) -> Iterator[Problem]:

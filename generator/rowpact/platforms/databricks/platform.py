@@ -6,6 +6,7 @@ from rowpact.console.errors import require
 from rowpact.platforms.base import (
     Capabilities,
     Endpoints,
+    Finding,
     Outcome,
     Platform,
     RunOptions,
@@ -55,6 +56,12 @@ class Databricks(Platform[DatabricksTarget]):
         from rowpact.platforms.databricks.smoke.run import smoke
 
         return smoke(job, verbose)
+
+    def doctor(self, job: DatabricksJob, calls: bool) -> list[Finding]:
+        require("databricks")
+        from rowpact.platforms.databricks.doctor.checks import doctor
+
+        return doctor(job, calls)
 
     def fingerprint(self, job: DatabricksJob, step: Step) -> Fingerprint:
         return fingerprint(step, job.target.endpoint_for(step.name))

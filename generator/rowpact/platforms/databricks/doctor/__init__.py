@@ -1,0 +1,1 @@
+"""Check what a run needs in a workspace, and change nothing."""
