@@ -54,6 +54,7 @@ WORDS = [
 ]
 VOCABULARY_SIZE = 400
 WINDOW = 8
+IMAGE_SIZE = 16
 GEMMA_MARKERS = ("<start_of_turn>", "<end_of_turn>")
 GEMMA_4_MARKERS = ("<|turn>", "<turn|>", "<|channel>", "<channel|>")
 SHAPE = {
@@ -134,6 +135,36 @@ def tiny_gemma(generation=1, markers=GEMMA_MARKERS):
         preprocessor = models.GemmaCausalLMPreprocessor(models.GemmaTokenizer(proto))
         backbone = models.GemmaBackbone(**SHAPE, head_dim=16, **extras)
         return models.GemmaCausalLM(backbone, preprocessor)
+
+    return randomized(build)
+
+
+def tiny_gemma_with_vision():
+    """A Gemma 3 that reads an image as four tokens."""
+    models = keras_hub.models
+    proto = sentence_pieces((*GEMMA_MARKERS, "<start_of_image>", "<end_of_image>", "<img>"))
+
+    def build():
+        encoder = models.Gemma3VisionEncoder(
+            image_size=IMAGE_SIZE,
+            patch_size=4,
+            pool_size=2,
+            num_heads=2,
+            hidden_dim=16,
+            num_layers=1,
+            intermediate_dim=32,
+            output_dim=SHAPE["hidden_dim"],
+        )
+        backbone = models.Gemma3Backbone(
+            **SHAPE, head_dim=16, image_size=IMAGE_SIZE, vision_encoder=encoder
+        )
+        converter = keras_hub.layers.Gemma3ImageConverter(
+            image_size=(IMAGE_SIZE, IMAGE_SIZE), scale=1 / 127.5, offset=-1.0
+        )
+        preprocessor = models.Gemma3CausalLMPreprocessor(
+            models.Gemma3Tokenizer(proto), converter, num_vision_tokens_per_image=4
+        )
+        return models.Gemma3CausalLM(preprocessor, backbone)
 
     return randomized(build)
 

@@ -7,6 +7,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.pictures import as_seen
+
 
 @dataclass
 class Reply:
@@ -38,6 +40,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.answer, self.latency, self.kind = answer, latency, kind
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.capabilities = ["completion"]  # As Ollama lists them.
         self.lock = threading.Lock()
         self.current = threading.local()  # The `body` and `headers` that `answer` is called for.
         self.forget()
@@ -76,6 +79,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/api/show":
+            return self._send(Reply(body={"capabilities": server.capabilities}))
         server.bodies.append(body)
         server.times.append(time.monotonic())
         server.keys.add(self.headers["Authorization"])
@@ -87,7 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
             data = [{"index": i, "embedding": v} for i, v in enumerate(vectors)][::-1]
             failures = (vector for vector in vectors if isinstance(vector, Reply))
             return self._send(next(failures, Reply(body={"data": data})))
-        answer = server.ask(body["messages"][-1]["content"])
+        answer = server.ask(as_seen(body["messages"][-1]["content"]))
         self._send(answer if isinstance(answer, Reply) else chat(answer))
 
     def _send(self, reply):

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:5d8e2f2d4d95"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:666cf90374aa"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:5d8e2f2d4d95"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:666cf90374aa"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:55b91af93a43"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:690613e2883e"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:55b91af93a43"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:690613e2883e"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

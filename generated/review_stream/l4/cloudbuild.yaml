@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:13992fc7e88c"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:f4bc750d5ef7"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:13992fc7e88c"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:f4bc750d5ef7"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

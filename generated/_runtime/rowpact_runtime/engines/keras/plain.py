@@ -1,15 +1,17 @@
 """The network for any other KerasHub model: its own generate_step, one row at a time."""
 
+import io
 from typing import Any
 
 import jax
 import keras
 import numpy as np
 
+from ...core.columns import Image
 from .choice import Indices
 from .devices import Hardware
 from .packing import padded
-from .rows import Row, Span
+from .rows import IMAGE_PLACE, Row, Span
 
 
 class PlainNetwork:
@@ -27,6 +29,8 @@ class PlainNetwork:
         self._reached: tuple[Row, int] | None = None  # The cache's row, and its tokens so far.
         self._cache: Any = None
         self._prefilled = 0
+        self._device = hardware.device
+        self._pixels: Any = None  # Of the cache's row.
         self._logits: Any = None
         # Gemma 3n has vocabularies for images and sounds too.
         text_tokens = getattr(model.backbone, "text_vocab_size", None)
@@ -47,18 +51,37 @@ class PlainNetwork:
         ((row, start, stop),) = spans
         if self._reached != (row, start):
             self._cache, self._prefilled, start = None, stop, stop - 1
+            self._pixels = self._pixels_of(row.images) if row.images else None
         self._reached = row, stop
         length = min(max(1 << row.longest.bit_length(), 64), row.rules.context)
+        tokens = padded(row.tokens, length)[None]
         inputs = {
-            "token_ids": padded(row.tokens, length)[None],
+            "token_ids": tokens.clip(min=0),
             "padding_mask": np.arange(length)[None] < self._prefilled,
         }
+        if row.images:
+            inputs["images"] = self._pixels
+            inputs["vision_mask"] = tokens == IMAGE_PLACE
+            inputs["vision_indices"] = np.flatnonzero(tokens == IMAGE_PLACE)[None]
         for read in range(start + 1, stop + 1):
             self._logits, self._cache = self._step(self._values, inputs, read, self._cache)
         return [row]
 
     def logits(self, rows: Indices, tokens: Indices | None) -> jax.Array:
         return self._logits if tokens is None else self._logits[:, padded(tokens, 1024)]
+
+    def _pixels_of(self, images: tuple[Image, ...]) -> jax.Array:
+        """Each image is stretched to a square, as in Gemma 3's training. KerasHub would crop it."""
+        import PIL.Image
+
+        size = (self._model.backbone.image_size,) * 2
+        squares = [
+            PIL.Image.open(io.BytesIO(image.content))
+            .convert("RGB")
+            .resize(size, PIL.Image.Resampling.BILINEAR)
+            for image in images
+        ]
+        return jax.device_put(np.array([squares], "float32") / 127.5 - 1, self._device)
 
     def _traced_step(self, values: list[Any], inputs: Any, length: Any, cache: Any) -> Any:
         """Stand in for the sampler: it is the one hook that every KerasHub model offers.

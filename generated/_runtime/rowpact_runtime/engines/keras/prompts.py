@@ -1,11 +1,14 @@
 """Turn a task and a prompt into the tokens that the model was trained to read, or refuse it."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from ...core.columns import Image
 from ...core.engine import Answer, RunStopped, Task
 from .opening import Opened
+from .rows import IMAGE_PLACE
 from .vocabulary import read_vocabulary
 
 
@@ -68,6 +71,7 @@ class Prompter:
         default_system = DEFAULT_SYSTEM.search(opened.chat_template)
         self._default_system = default_system[1] if default_system else ""
         self._empty_thought = _empty_thought(opened, controls)
+        self.image_tokens = _image_tokens(opened, controls)
         # An answer keeps its thinking tags, so that the block can be told from what follows it.
         self.answer_pieces = list(self.vocabulary.pieces)
         for tag in controls.keys() & THINKING_TAGS:
@@ -80,11 +84,12 @@ class Prompter:
         """Whether an answer would naturally begin with white space."""
         return not self._format or self.vocabulary.leading_space
 
-    def encode(self, task: Task, prompt: str) -> list[int]:
+    def encode(self, task: Task, prompt: str, images: Sequence[Image] = ()) -> list[int]:
+        marks = tuple(map(repr, images))
         if not self._format:
             space = " " if self.vocabulary.leading_space else ""
             text = space + task.preamble() + prompt
-            return self._start + self.vocabulary.encode(text) or self.end_tokens[:1]
+            return self._start + self._encode_text(text, marks) or self.end_tokens[:1]
         messages = task.messages(prompt)
         if not task.system and self._default_system:
             messages.insert(0, {"role": "system", "content": self._default_system})
@@ -93,11 +98,12 @@ class Prompter:
             messages = [{**first, "content": f"{task.system}\n\n{first['content']}"}, *later]
         tokens = list(self._start)
         for message in messages:
-            tokens += self._encode_turn(getattr(self._format, message["role"]), message["content"])
+            template = getattr(self._format, message["role"])
+            tokens += self._encode_turn(template, message["content"], marks)
         opening = self._format.assistant.partition("{}")[0].rstrip(" ")
-        return tokens + self._encode_turn(opening + self._empty_thought, "")
+        return tokens + self._encode_turn(opening + self._empty_thought, "", ())
 
-    def _encode_turn_afresh(self, template: str, text: str) -> list[int]:
+    def _encode_turn_afresh(self, template: str, text: str, marks: tuple[str, ...]) -> list[int]:
         """Control tokens come from the template alone, never from the text."""
         controls = self.vocabulary.controls
         tokens = []
@@ -105,8 +111,27 @@ class Prompter:
             if part in controls:
                 tokens.append(controls[part])
             else:
-                tokens += self.vocabulary.encode(part.replace("{}", text))
+                tokens += self._encode_text(part.replace("{}", text), marks)
         return tokens
+
+    def _encode_text(self, text: str, marks: tuple[str, ...]) -> list[int]:
+        """Each mark stands for an image, which Gemma 3 reads between two blank lines."""
+        tokens = []
+        for mark in marks:
+            before, found, after = text.partition(mark)
+            if found:
+                tokens += self.vocabulary.encode(f"{before}\n\n") + self.image_tokens
+                text = f"\n\n{after}"
+        return tokens + self.vocabulary.encode(text)
+
+
+def _image_tokens(opened: Opened, controls: dict[str, int]) -> list[int]:
+    """The tokens of one image, or none for a model that cannot be given one."""
+    backbone = opened.model.backbone
+    if type(backbone).__name__ != "Gemma3Backbone" or backbone.text_only_model:
+        return []
+    places = [IMAGE_PLACE] * backbone.num_vision_tokens_per_image
+    return [controls["<start_of_image>"], *places, controls["<end_of_image>"]]
 
 
 def _empty_thought(opened: Opened, controls: dict[str, int]) -> str:

@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 import llguidance
 
+from ...core.columns import Image
 from ...core.engine import Answer, Parameters, Status
+
+IMAGE_PLACE = -1  # Among a prompt's tokens: a place that the vision encoder fills.
 
 
 class Grammar(NamedTuple):
@@ -28,11 +31,14 @@ class Rules:
 
 
 class Row:
-    def __init__(self, key: str, prompt: list[int], rules: Rules) -> None:
+    def __init__(
+        self, key: str, prompt: list[int], rules: Rules, images: tuple[Image, ...] = ()
+    ) -> None:
         self.key = key
         self.rules = rules
         self.tokens = list(prompt)  # The prompt, and then the answer so far.
         self.prompt_length = len(prompt)
+        self.images = images
         self.slots: list[int] = []  # Where the cache holds each token that the model has read.
         self.spare_slots: list[int] = []
         self.matcher: llguidance.LLMatcher | None = None

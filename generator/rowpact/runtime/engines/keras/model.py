@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from ...core.engine import Engine, RunStopped, Task
@@ -37,11 +37,15 @@ class KerasModel:
             from .opening import open_model
 
             hardware = choose_device(device, self.dtype)
-            opened = open_model(self._location(), self.context, hardware.dtype)
+            location = self._location()
+            if Path(location).exists():  # The working folder may change before it is reopened.
+                location = str(Path(location).absolute())
+            reopen = partial(open_model, location, self.context, hardware.dtype)
+            opened = reopen()
             engine = (
                 EmbeddingEngine(opened, hardware)
                 if opened.embeds
-                else GenerationEngine(opened, hardware, self.chat)
+                else GenerationEngine(opened, hardware, self.chat, reopen)
             )
             keep_freed_memory()
             return engine
