@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:666cf90374aa"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:dcdf47f8e599"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:666cf90374aa"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:dcdf47f8e599"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:690613e2883e"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:7af04e914cce"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:690613e2883e"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:7af04e914cce"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

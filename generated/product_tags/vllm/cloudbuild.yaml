@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:e5cba4ff3f96"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:0f31bf6832a1"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:e5cba4ff3f96"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:0f31bf6832a1"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

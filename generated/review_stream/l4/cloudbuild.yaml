@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:f4bc750d5ef7"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:6eede79345d5"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:f4bc750d5ef7"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:6eede79345d5"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -59,7 +59,7 @@ def examine(files: Iterable[Path]) -> tuple[list[Job], list[Diagnostic]]:
 
 def _platform_problems(job: Job) -> list[Problem]:
     """A platform's own checks may assume that it has all that the steps use."""
-    refused = list(lacking(job, capabilities_of(job).step_features))
+    refused = list(lacking(job, capabilities_of(job)))
     return refused or list(platform_of(job).check(job))
 
 

@@ -12,6 +12,7 @@ EXTRAS = {
     "images": ("PIL",),
     "pdf": ("pypdfium2",),
     "xlsx": ("openpyxl", "defusedxml"),
+    "split": ("semantic_text_splitter",),
     "spark": ("pyspark", "pysail"),
     "databricks": ("databricks.sdk",),
     "odcs": ("open_data_contract_standard",),

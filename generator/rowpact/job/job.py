@@ -1,9 +1,10 @@
 """One target of one spec, with its prompts, schemas and names worked out."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import dropwhile
 from pathlib import Path
 from typing import Generic
 
@@ -13,6 +14,7 @@ from rowpact.job.stages import Stage
 from rowpact.runtime.core.columns import Column, Values
 from rowpact.runtime.core.steps import Step
 from rowpact.runtime.core.variables import Variable, resolve
+from rowpact.runtime.text.split import CountsTokens, Split, counted_by
 from rowpact.spec.base import TargetBase
 from rowpact.spec.model import Spec
 from rowpact.spec.problems import KeyPath
@@ -56,6 +58,29 @@ class Job(Generic[T]):
     def published_steps(self) -> tuple[Step, ...]:
         """The model steps that each output row went through itself, and not by its pieces."""
         return tuple(s.step for s in self.stages if isinstance(s.step, Step) and not s.is_collected)
+
+    @property
+    def splits(self) -> list[Split]:
+        return [stage.step for stage in self.stages if isinstance(stage.step, Split)]
+
+    @property
+    def step_extras(self) -> list[str]:
+        """The extras of rowpact that its steps need, apart from their models."""
+        return ["split"] if self.splits else []
+
+    def model_step_after(self, name: str) -> str | None:
+        later = dropwhile(lambda stage: stage.name != name, self.stages)
+        return next((stage.name for stage in later if stage.kind == "model"), None)
+
+    def with_token_counters(self, model_of: Callable[[str], CountsTokens]) -> "Job[T]":
+        """The job with the next step's model in each `split` that counts with that."""
+        stages = []
+        for stage in self.stages:
+            if isinstance(stage.step, Split) and stage.step.needs_model:
+                model = model_of(self.model_step_after(stage.name) or "")
+                stage = replace(stage, step=counted_by(stage.step, model))
+            stages.append(stage)
+        return replace(self, stages=tuple(stages))
 
     def with_steps(self, steps: Iterable[Step]) -> "Job[T]":
         """The job with these in place of the model steps, and the columns, of their names."""

@@ -41,7 +41,7 @@ class Stage:
     @property
     def kind(self) -> str:
         """model, split, explode, keep, collect or python."""
-        return "model" if isinstance(self.step, Step) else self.step.kind
+        return self.step.kind
 
 
 class Stages:

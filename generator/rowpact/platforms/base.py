@@ -11,6 +11,7 @@ from rowpact.runtime.core.engine import Model, RunStopped
 from rowpact.runtime.core.fingerprint import Fingerprint
 from rowpact.runtime.core.steps import Step
 from rowpact.runtime.core.summary import Summary
+from rowpact.runtime.text.split import CountsTokens
 from rowpact.spec.base import TargetBase
 from rowpact.spec.problems import Problem
 
@@ -43,6 +44,7 @@ class Capabilities:
     limits_cost: bool = False  # It honours `max_cost`.
     run_options: frozenset[str] = frozenset()  # The fields of RunOptions that `run` honours.
     step_features: frozenset[str] = frozenset()  # Those of features.ALL that it has.
+    token_steps: frozenset[str] = frozenset()  # Steps whose model can count tokens for a `split`.
     smoke_extras: tuple[str, ...] = ()  # The extras of rowpact that `smoke` needs.
 
 
@@ -89,6 +91,8 @@ class Outcome(NamedTuple):
     rows_in: int
     output: list[Values]  # As JSON values.
     rejects: list[dict[str, Any]]
+    # Where steps change the number of rows: how many the output and the rejects should have in all.
+    rows_due: int | None = None
 
 
 @dataclass(frozen=True)
@@ -173,6 +177,10 @@ class Platform(Protocol[T]):
     def local_models(self, job: Job[T]) -> dict[str, Model]:
         """By step, the target's models that need neither a cloud account nor a GPU."""
         return {}
+
+    def token_model(self, job: Job[T], step: str) -> CountsTokens:
+        """The model of one of `Capabilities.token_steps`. Its weights need not be here."""
+        raise NotImplementedError
 
     def gpu_memory(self, job: Job[T]) -> GpuMemory | None:
         return None

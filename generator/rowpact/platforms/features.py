@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rowpact.job.job import Job
+from rowpact.platforms.base import Capabilities
 from rowpact.spec.flow import conditions_of
 from rowpact.spec.problems import KeyPath, Problem
 from rowpact.spec.templates import slots
@@ -23,9 +24,16 @@ FEATURES = {
 ALL = frozenset(FEATURES)
 
 
-def lacking(job: Job, supported: frozenset[str]) -> Iterator[Problem]:
+def lacking(job: Job, capabilities: Capabilities) -> Iterator[Problem]:
+    for split in job.splits:
+        if split.needs_model and job.model_step_after(split.name) not in capabilities.token_steps:
+            message = (
+                f"on target `{job.target_name}` no local model follows, to count the tokens: "
+                "add `tokenizer: hf://org/model`, or use `characters`"
+            )
+            yield Problem(job.step_path(split.name, "tokens"), message, at_key=True)
     for feature, path in _used(job):
-        if feature not in supported:
+        if feature not in capabilities.step_features:
             words, platforms = FEATURES[feature]
             message = f"target `{job.target_name}` cannot do {words}: use a {platforms} target"
             yield Problem(path, message, at_key=True)

@@ -78,12 +78,20 @@ class _Sort(Counting):
 
     def process(self, row: Any) -> Iterator[Any]:
         place, reject = row.place, row.reject
-        self.counts["rows_in"] += 1
+        if not row.piece:  # The step that cuts a source row into pieces counts it.
+            self.counts["rows_in"] += 1
+        if row.aside:
+            self.counts["dropped"] += 1
+            return
         if not reject:
             self.counts["rows_out"] += 1
             yield place, {name: row.values[name] for name in self.names}
             return
         reason = reject.reason
+        if reject.step:
+            self.counts[f"rejected_by.{reject.step}"] += 1
+        if row.piece:
+            self.counts[f"rejected_pieces.{reason}"] += 1
         self.counts[f"rejected.{reason}"] += 1
         if self.counts[f"rejected.{reason}"] == 1:
             yield beam.TaggedOutput(SAMPLE, Sample(place, reason, reject.detail))
@@ -112,6 +120,7 @@ def _finish(
         rejects=str(batch.rejects),
         ledger=str(batch.ledger),
         rejected=by_prefix(counts, "rejected."),
+        dropped=counts["dropped"],
         calls=sum(by_prefix(counts, "calls.").values()),
         reused=counts["ledger_hits"],
         tokens_in=counts["tokens_in"],
@@ -119,7 +128,7 @@ def _finish(
     )
     staged = Staged(list(output), list(rejects), list(read), summary.rows_in)
     batch.mode.publish_rejects(batch, staged, flags.run_id)
-    if refused := refusal(counts, batch.max_reject_rate, batch.allow_empty):
+    if refused := refusal(counts, batch.max_reject_rate, batch.allow_empty, batch.stages):
         batch.sink.discard(flags.run_id)
         batch.rejects.discard(flags.run_id)
         flags.report(summary=asdict(summary))

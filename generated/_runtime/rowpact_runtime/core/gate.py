@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from .engine import RunStopped
 from .fingerprint import PART_NAMES, Fingerprint
@@ -77,12 +78,18 @@ def check_trial(step: str, rejects: Sequence[Reject], calls: int, max_reject_rat
     )
 
 
-def refusal(counts: Mapping[str, int], max_reject_rate: float, allow_empty: bool) -> str | None:
+def refusal(
+    counts: Mapping[str, int], max_reject_rate: float, allow_empty: bool, stages: Sequence[Any] = ()
+) -> str | None:
     """Why a run that has all its answers may not publish."""
     rows = counts.get("rows_in", 0)
     if not rows:
         return None if allow_empty else "the source has no rows, and `allow_empty` is not set"
     shares = [(rows - counts.get("rows_out", 0), rows, "rows")]
+    if stages:
+        pieces = sum(by_prefix(counts, "rejected_pieces.").values())
+        whole_rows = sum(by_prefix(counts, "rejected.").values()) - pieces
+        shares = [(whole_rows, rows, "rows"), *_shares_after_stages(counts, stages)]
     for step, calls in by_prefix(counts, "calls.").items():
         # A row that is always refused is asked on every run, and says nothing about this one.
         judged = calls - counts.get(f"repeat_failures.{step}", 0)
@@ -95,6 +102,28 @@ def refusal(counts: Mapping[str, int], max_reject_rate: float, allow_empty: bool
                 f"and max_reject_rate is {max_reject_rate:g}"
             )
     return None
+
+
+def _shares_after_stages(
+    counts: Mapping[str, int], stages: Sequence[Any]
+) -> Iterator[tuple[int, int, str]]:
+    """Each step that changes the number of rows starts a share of its own.
+
+    In one share of all rows, many good pieces would hide lost documents, and many dropped rows
+    would hide that the kept ones are lost.
+    """
+    rejects: Counter[str] = Counter()
+    feeder = ""
+    for stage in stages:
+        if stage.kind == "collect":  # What it rejects is among the rows that it gives.
+            feeder = stage.name
+        rejects[feeder] += counts.get(f"rejected_by.{stage.name}", 0)
+        if stage.kind in ("split", "explode", "keep"):
+            feeder = stage.name
+    rejects[feeder] += counts.get("rejected_pieces.sink", 0)
+    for name, rejected in rejects.items():
+        if passed := counts.get(f"passed.{name}"):
+            yield rejected, passed, f"rows that came of step {name}"
 
 
 def by_prefix(counts: Mapping[str, int], prefix: str) -> dict[str, int]:

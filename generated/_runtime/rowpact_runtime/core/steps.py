@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from .columns import Column, Values, object_schema
 from .conditions import Conditions, holds
@@ -35,6 +35,7 @@ class Reject(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
+    kind: ClassVar[str] = "model"
     name: str
     when: Conditions = field(default_factory=dict)
     system: str = ""
@@ -112,6 +113,27 @@ class Step:
         if not isinstance(value, dict):
             raise Violation("is not a JSON object")
         return {column.name: conform(column, value.get(column.name)) for column in self.output}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flow:
+    """What a batch and a stream share: the columns that go in, and those that come out."""
+
+    name: str
+    input: Sequence[Column]
+    steps: Sequence[Step]  # Those that ask a model.
+    # A job that has other steps too, or drops columns, states what they make of the columns.
+    stages: Sequence[Any] = ()  # All of its steps.
+    stated_output: Sequence[Column] = ()
+    stated_withheld: Sequence[str] = ()
+
+    @property
+    def output(self) -> Sequence[Column]:
+        return self.stated_output or output_columns(self.input, self.steps)
+
+    @property
+    def withheld(self) -> frozenset[str]:
+        return withheld_columns(self.input, self.steps).union(self.stated_withheld)
 
 
 def output_columns(input_columns: Sequence[Column], steps: Sequence[Step]) -> tuple[Column, ...]:

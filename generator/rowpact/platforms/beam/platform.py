@@ -1,6 +1,7 @@
 """Apache Beam, as the commands see it."""
 
 from collections.abc import Iterable
+from typing import cast
 
 from rowpact.console.errors import require
 from rowpact.job.job import Job
@@ -18,12 +19,14 @@ from rowpact.platforms.beam import models, sizing
 from rowpact.platforms.beam.check.target import check
 from rowpact.platforms.beam.places import kinds, places, written_folders
 from rowpact.platforms.beam.spec.cloud import BigQuerySink
-from rowpact.platforms.beam.spec.engines import KerasEngine
+from rowpact.platforms.beam.spec.engines import KerasEngine, WorkerEngine
 from rowpact.platforms.beam.spec.target import BeamTarget
+from rowpact.platforms.features import ALL
 from rowpact.runtime.core.engine import Model
 from rowpact.runtime.core.fingerprint import Fingerprint
 from rowpact.runtime.core.steps import Step
 from rowpact.runtime.core.summary import Summary
+from rowpact.runtime.text.split import CountsTokens
 from rowpact.spec.files import FileSink
 from rowpact.spec.problems import Problem
 
@@ -49,7 +52,12 @@ class Beam(Platform[BeamTarget]):
                 if isinstance(model, KerasEngine) and not model.chat
             ),
             run_options=STREAM_OPTIONS if streams else BATCH_OPTIONS,
-            step_features=frozenset({"image"}),
+            step_features=ALL,
+            token_steps=frozenset(
+                step
+                for step, model in models.step_models(job).items()
+                if isinstance(model, WorkerEngine)
+            ),
             smoke_extras=("beam",),
         )
 
@@ -83,6 +91,9 @@ class Beam(Platform[BeamTarget]):
 
     def local_models(self, job: Job[BeamTarget]) -> dict[str, Model]:
         return models.local_models(job)
+
+    def token_model(self, job: Job[BeamTarget], step: str) -> CountsTokens:
+        return cast(CountsTokens, models.runtime_model(models.step_models(job)[step]))
 
     def gpu_memory(self, job: Job[BeamTarget]) -> GpuMemory | None:
         return sizing.gpu_memory(job)

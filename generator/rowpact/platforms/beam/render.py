@@ -22,8 +22,10 @@ from rowpact.platforms.python_code import Call, runtime_imports
 from rowpact.platforms.rendering import fill
 from rowpact.platforms.runtime_files import runtime_files, runtime_folder
 from rowpact.runtime.core.identity import digest
+from rowpact.runtime.core.python_step import PythonStep, shipped_path
 from rowpact.runtime.core.variables import Variable
 from rowpact.spec.base import VariableSpec
+from rowpact.spec.stages import PythonSpec
 
 # Each file's template.
 DATAFLOW_FILES = {
@@ -80,6 +82,12 @@ def requirements(job: Job[BeamTarget]) -> list[str]:
                 lines.append(versions.OLD_CUDNN)
     if "vllm" in used:
         lines += versions.VLLM
+    if job.splits:
+        lines.append(versions.SPLITTER)
+    if any(split.tokenizer for split in job.splits):
+        lines += [versions.HUB, *([] if "vllm" in used else [versions.TOKENIZERS])]
+    for step in job.spec.steps:
+        lines += step.requirements if isinstance(step, PythonSpec) else ()
     return list(dict.fromkeys(lines))
 
 
@@ -108,7 +116,9 @@ def _image_files(job: Job[BeamTarget], context: dict[str, Any]) -> dict[str, str
         wiring.constants, wiring.run, wiring.transforms, Call("beam.flags", "Flags")
     )
     flags = dataflow_flags(job, dataflow, dataflow.image) if dataflow else []
+    python_steps = [stage.step for stage in job.stages if isinstance(stage.step, PythonStep)]
     return {
+        **{f"{package}/{shipped_path(step.file)}": step.source for step in python_steps},
         "Dockerfile": fill("beam/Dockerfile.jinja", **context),
         "requirements.txt": "\n".join([f"# {job.notice}", *requirements(job), ""]),
         "main.py": fill("beam/main.py.jinja", flags=flags, **context),

@@ -5,6 +5,8 @@ FILELOCK = "filelock==4.7.0"
 PYTHON = "3.11"
 JAX = "0.10.2"
 HUB = "huggingface-hub==2.9.0"
+TOKENIZERS = "tokenizers==0.23.3"
+SPLITTER = "semantic-text-splitter==0.33.1"
 
 # keras-nlp alone resolves to releases of keras and tokenizers that it cannot run with.
 KERAS = (
@@ -16,7 +18,7 @@ KERAS = (
     "numba==0.68.1",
     "safetensors==0.8.0",
     "sentencepiece==0.2.3",
-    "tokenizers==0.23.3",
+    TOKENIZERS,
 )
 
 # By rowpact's extra. openpyxl refuses XML bombs only if defusedxml is installed.

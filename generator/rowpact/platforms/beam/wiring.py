@@ -5,6 +5,7 @@ from typing import Any
 
 from rowpact.job.job import Job
 from rowpact.job.local_rows import READERS, inline_source, reader_arguments
+from rowpact.job.stages import Stage
 from rowpact.platforms.beam.destinations import destinations
 from rowpact.platforms.beam.models import model_call, step_models
 from rowpact.platforms.beam.sizing import as_run
@@ -12,8 +13,10 @@ from rowpact.platforms.beam.spec.cloud import BigQuerySource, PubSubSource
 from rowpact.platforms.beam.spec.engines import OpenAIEngine, VllmEngine
 from rowpact.platforms.beam.spec.target import BeamModel, BeamTarget
 from rowpact.platforms.python_code import Call, Name
+from rowpact.platforms.step_code import step_constant, step_value
 from rowpact.runtime.core.identity import needs_identity
 from rowpact.runtime.core.variables import REFERENCE
+from rowpact.runtime.text.split import Split
 from rowpact.spec.files import FileSource, FilesSource
 
 INPUT, SOURCE, STREAM, RUN = Name("INPUT"), Name("SOURCE"), Name("STREAM"), Name("run")
@@ -28,8 +31,9 @@ class Wiring:
 
 
 def wire(job: Job[BeamTarget]) -> Wiring:
-    steps = {step.name: Name(f"{step.name.upper()}_STEP") for step in job.steps}
-    wiring = Wiring({"INPUT": job.input} | {steps[s.name].identifier: s for s in job.steps})
+    steps = {step.name: step_constant(step.name) for step in job.steps}
+    wiring = Wiring({"INPUT": job.input})
+    wiring.constants |= {step_constant(s.name).identifier: step_value(s.step) for s in job.stages}
     if job.variables:
         wiring.constants[VARIABLES.identifier] = job.variables
     wiring.constants["SOURCE"], read = _source(job)
@@ -39,7 +43,13 @@ def wire(job: Job[BeamTarget]) -> Wiring:
         constant = f"{name.upper()}_MODEL" if name in job.target.models else "MODEL"
         wiring.constants[constant] = worker_model_call(job, model)
         questions[name] = (steps[name], Name(constant))
-    whole = {"name": job.owner, "input": INPUT, "steps": (*steps.values(),)}
+    whole: dict[str, Any] = {"name": job.owner, "input": INPUT, "steps": (*steps.values(),)}
+    if not job.has_only_model_steps:
+        whole["stages"] = tuple(step_constant(stage.name) for stage in job.stages)
+        if job.withheld:
+            whole["stated_withheld"] = tuple(sorted(job.withheld))
+    if job.target.dropped_columns or not job.has_only_model_steps:
+        wiring.constants["OUTPUT"], whole["stated_output"] = job.output, Name("OUTPUT")
     if isinstance(job.target.source, PubSubSource):
         _wire_stream(wiring, questions, whole | destinations(job), job, job.target.source.latency)
     else:
@@ -92,6 +102,14 @@ def _source(job: Job[BeamTarget]) -> tuple[Any, Call]:
     return Call(*reader, (name,), options), Call(*transform, (SOURCE, INPUT))
 
 
+def _other_step(job: Job[BeamTarget], stage: Stage, questions: dict[str, Any]) -> Name | Call:
+    """A step that asks no model. A `split` may still need one, to count its tokens."""
+    if not (isinstance(stage.step, Split) and stage.step.needs_model):
+        return step_constant(stage.name)
+    _, model = questions[job.model_step_after(stage.name) or ""]
+    return Call("text.split", "counted_by", (step_constant(stage.name), model))
+
+
 def _wire_stream(
     wiring: Wiring,
     questions: dict[str, Any],
@@ -101,12 +119,23 @@ def _wire_stream(
 ) -> None:
     wiring.constants |= {"LATENCY": latency}
     wiring.constants["STREAM"] = Call("beam.streaming.stream", "Stream", keywords=whole)
-    for name, question in questions.items():
-        arguments, cap = (*question, STREAM, Name("LATENCY")), {}
+    stages, ask = "beam.streaming.stages", ("beam.streaming.ask", "AskStream")
+    if not job.has_only_model_steps:
+        wiring.transforms["One list a message"] = Call(stages, "IntoLists")
+        ask = stages, "AskForLists"
+    for stage in job.stages:
+        name = stage.name
+        if name not in questions:
+            step = _other_step(job, stage, questions)
+            wiring.transforms[f"Step {name}"] = Call(stages, "ApplyToLists", (step, STREAM))
+            continue
+        arguments, cap = (*questions[name], STREAM, Name("LATENCY")), {}
         if job.target.dataflow and isinstance(step_models(job)[name], OpenAIEngine):
             share = job.target.max_calls_per_day / job.target.dataflow.most_workers
             cap["calls_per_worker_day"] = share
-        wiring.transforms[f"Step {name}"] = Call("beam.streaming.ask", "AskStream", arguments, cap)
+        wiring.transforms[f"Step {name}"] = Call(*ask, arguments, cap)
+    if not job.has_only_model_steps:
+        wiring.transforms["Each row"] = Call(stages, "OutOfLists")
     wiring.transforms["Deliver"] = Call("beam.streaming.deliver", "Deliver", (STREAM,))
 
 
@@ -123,10 +152,15 @@ def _wire_batch(
     wiring.constants["BATCH"] = Call("beam.batch", "Batch", keywords=whole | limits)
     wiring.run = Call("beam.batch", "Run", (Name("BATCH"), FLAGS))
     wiring.transforms["Begin"] = Call("beam.begin", "Begin", (RUN,))
-    if needs_identity(job.input, job.steps):
+    if needs_identity(job.input, job.steps) or any(stage.is_collected for stage in job.stages):
         wiring.transforms["Identify rows"] = Call("beam.identify", "Identify", (INPUT,))
-    for name, question in questions.items():
-        wiring.transforms[f"Step {name}"] = Call("beam.ask", "Ask", (*question, RUN))
+    for stage in job.stages:
+        if stage.name in questions:
+            transform = Call("beam.ask", "Ask", (*questions[stage.name], RUN))
+        else:
+            kind = "CollectPieces" if stage.kind == "collect" else "Apply"
+            transform = Call("beam.stages", kind, (_other_step(job, stage, questions), RUN))
+        wiring.transforms[f"Step {stage.name}"] = transform
     if target.sink.type == "bigquery":
         wiring.transforms["Fit the table"] = Call(
             "beam.bigquery.table", "FitTable", (Name("BATCH"),)

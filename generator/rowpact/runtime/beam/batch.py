@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from ..core.columns import Column, Values
 from ..core.ledger import Entry, LastRun, Namespaces
 from ..core.rows import REJECT_COLUMNS, Row, reject_record
-from ..core.steps import Step, output_columns, withheld_columns
+from ..core.steps import Flow
 from .flags import Flags
 
 
@@ -107,10 +107,7 @@ class Replace:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Batch:
-    name: str
-    input: Sequence[Column]
-    steps: Sequence[Step]
+class Batch(Flow):
     sink: Sink
     rejects: Sink
     ledger: Ledger
@@ -120,14 +117,6 @@ class Batch:
     allow_empty: bool = False
     limit: int | None = None
     mode: Replace = field(default_factory=Replace)
-
-    @property
-    def output(self) -> Sequence[Column]:
-        return output_columns(self.input, self.steps)
-
-    @property
-    def withheld(self) -> frozenset[str]:
-        return withheld_columns(self.input, self.steps)
 
 
 @dataclass
@@ -139,6 +128,7 @@ class Run:
     last_run: LastRun | None = None
     source_rows: Any = None  # A PCollection of one number.
     fingerprints: dict[str, str] = field(default_factory=dict)  # By step.
+    held: Any = None  # The source rows that wait for the next `collect`.
     tallies: list[Any] = field(default_factory=list)
     receipts: list[Any] = field(default_factory=list)  # Of the entries that a prune keeps.
     read: list[Any] = field(default_factory=list)  # PCollections that make `Staged.read`.

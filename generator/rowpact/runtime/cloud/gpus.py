@@ -1,5 +1,6 @@
 """One copy of a KerasHub model for each GPU of the worker."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..core.engine import Engine, RunStopped
@@ -21,6 +22,9 @@ class OnGpus:
     def load(self) -> Engine:
         self._require_gpus()
         return self.model.load()
+
+    def token_counter(self) -> Callable[[str], int]:
+        return self.model.token_counter()
 
     def load_copies(self) -> list[Engine]:
         return [self.load(), *map(self.model.load, range(1, self.count))]

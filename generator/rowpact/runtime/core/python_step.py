@@ -98,9 +98,14 @@ class PythonStep:
         )
 
 
+def shipped_path(file: str) -> str:
+    """Where the copy of a project's file lies, from the generated module that uses it."""
+    return f"project/{file}"
+
+
 def shipped_text(beside: str, file: str) -> str:
     """The text of a project's file, from the copy that lies with the generated module `beside`."""
-    return (Path(beside).parent / file).read_text("utf-8")
+    return (Path(beside).parent / shipped_path(file)).read_text("utf-8")
 
 
 @cache

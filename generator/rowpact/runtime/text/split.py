@@ -56,9 +56,6 @@ class Split(FanOut):
     def needs_model(self) -> bool:
         return bool(self.tokens) and not self.tokenizer
 
-    def counted_by(self, model: Any) -> "Split":
-        return replace(self, model=model, tokenizer=None)
-
     def parts(self, value: str) -> list[str]:
         return [value[start:end] for start, end in self.spans(value)]
 
@@ -115,6 +112,10 @@ class Split(FanOut):
     def _source_sample(self, row: Row) -> str:
         # Without a key the identity is a hash of the whole text, which any edit changes.
         return super()._source_sample(row) if self.key else str(row.copy)
+
+
+def counted_by(split: Split, model: CountsTokens) -> Split:
+    return replace(split, model=model, tokenizer=None)
 
 
 def _section_bounds(text: str, width: int) -> list[int]:

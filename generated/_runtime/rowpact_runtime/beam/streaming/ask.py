@@ -42,8 +42,11 @@ class AskStream(beam.PTransform):
         # Here a missing model stops the launch, and all workers get one version.
         executor = Executor(self.step, self.model.identity())
         watch = self.stream.watch(rows.pipeline)
-        handler = _Handler(executor, self.model, watch, self.latency, self.calls_per_worker_day)
-        return rows | RunInference(handler)
+        arguments = executor, self.model, watch, self.latency, self.calls_per_worker_day
+        return rows | RunInference(self.handler_type()(*arguments))
+
+    def handler_type(self) -> type["RowHandler"]:
+        return RowHandler
 
 
 class Allowance:
@@ -71,7 +74,7 @@ class Allowance:
             time.sleep(wait)
 
 
-class _Handler(ModelHandler):
+class RowHandler(ModelHandler):
     def __init__(
         self,
         executor: Executor,

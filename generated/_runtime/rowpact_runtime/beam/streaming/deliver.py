@@ -8,7 +8,7 @@ from apache_beam.metrics import Metrics
 
 from ...core.engine import RunStopped
 from ...core.rows import REJECT_COLUMNS, Place, Row, reject_record
-from ...core.steps import Reject, output_columns, withheld_columns
+from ...core.steps import Reject
 from ..oversize import reject_parts
 from ..tally import NAMESPACE
 from .stream import Stream
@@ -24,8 +24,7 @@ class Deliver(beam.PTransform):
 
     def expand(self, rows: Any) -> Any:
         stream, watch = self.stream, self.stream.watch(rows.pipeline)
-        columns = output_columns(stream.input, stream.steps)
-        withheld = withheld_columns(stream.input, stream.steps)
+        columns, withheld = stream.output, stream.withheld
         stream.sink.prepare(stream.name, OUTPUT, columns)
         stream.rejects.prepare(stream.name, "rejects", REJECT_COLUMNS)
         sort = beam.FlatMap(_sort, withheld, columns).with_outputs(REJECTED, main=OUTPUT)
@@ -50,8 +49,11 @@ def _write(records: Any, sink: Any, columns: Any, watch: Watch) -> Any:
 
 
 def _sort(row: Any, withheld: frozenset[str], columns: Any) -> Iterator[Any]:
-    Metrics.counter(NAMESPACE, "rows_in").inc()
-    if row.reject:
+    if not row.piece:
+        Metrics.counter(NAMESPACE, "rows_in").inc()
+    if row.aside:
+        Metrics.counter(NAMESPACE, "dropped").inc()
+    elif row.reject:
         yield beam.TaggedOutput(REJECTED, reject_record(row, withheld))
     else:
         yield {column.name: row.values[column.name] for column in columns}

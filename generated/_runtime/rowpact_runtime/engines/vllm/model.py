@@ -1,11 +1,12 @@
 """A Hugging Face model that Beam serves with vLLM, asked through the OpenAI protocol."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from ...core.engine import Engine, RunStopped
-from ..keras.files import hub_commit
+from ..keras.files import hub_commit, hub_token_counter
 from ..openai.protocol import RequestSettings
 from .engine import VllmEngine
 
@@ -36,6 +37,10 @@ class VllmModel(RequestSettings):
         self._sign_in()
         self._download()
         return VllmEngine(self.name, self._server_flags(), self, self.gpus, self.timeout)
+
+    def token_counter(self) -> Callable[[str], int]:
+        self._sign_in()
+        return hub_token_counter(self.name, dict(self.options).get("revision") or self._commit)
 
     def _download(self) -> None:
         """Beam gives the server 600 seconds to start, which a large download would use up."""

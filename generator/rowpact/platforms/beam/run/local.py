@@ -28,7 +28,7 @@ SWITCHES = ("retry_rejects", "prune", "allow_shrink", "verbose")
 
 def run(job: Job[BeamTarget], options: RunOptions) -> Summary | None:
     engines = {model.engine for model in step_models(job).values()}
-    require("beam", *{"keras"} & engines, *source_extras(job))
+    require("beam", *{"keras"} & engines, *source_extras(job), *job.step_extras)
     with tempfile.TemporaryDirectory() as scratch:
         events, log = Path(scratch, "events"), Path(scratch, "log")
         events.touch()

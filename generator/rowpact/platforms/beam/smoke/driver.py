@@ -54,6 +54,9 @@ def _first_documents(source: Any, files: dict[str, str]) -> Any:
 def use_stand_in_models(pipeline: ModuleType) -> None:
     for name in [name for name in vars(pipeline) if name.endswith("MODEL")]:
         setattr(pipeline, name, StandInModel())
+    for name, step in list(vars(pipeline).items()):
+        if name.endswith("_STEP") and getattr(step, "tokenizer", None):
+            setattr(pipeline, name, replace(step, tokenizer=None, model=StandInModel()))
 
 
 def _local_folder(destination: Any, path: str) -> Any:

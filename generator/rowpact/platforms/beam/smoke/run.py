@@ -7,6 +7,7 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
+from rowpact.console.errors import require
 from rowpact.job.job import Job
 from rowpact.job.local_rows import file_rows, has_local_source, source_files, source_rows
 from rowpact.platforms.base import Outcome
@@ -17,13 +18,18 @@ from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.platforms.rendering import write_files
 from rowpact.platforms.runtime_files import runtime_files
 from rowpact.platforms.samples import SMOKE_ROWS, made_rows
+from rowpact.platforms.stand_in import rows_due
 from rowpact.platforms.variables import awaits_files, smoke_values
 from rowpact.runtime.core.columns import Values
 from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.core.identity import identified, row_identity
+from rowpact.runtime.core.rows import Row
+from rowpact.runtime.io.inline import InlineSource
 from rowpact.runtime.io.naming import printable
 
 
 def smoke(job: Job[BeamTarget], verbose: bool = False) -> Outcome:
+    require(*job.step_extras)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         files = render(replace(job, standalone=True))
@@ -38,7 +44,16 @@ def smoke(job: Job[BeamTarget], verbose: bool = False) -> Outcome:
         with driver(folder, setting, verbose) as process:
             process.wait()
         rejects = read_jsonl(folder / "rejects")
-        return Outcome(min(count, job.target.limit or count), _output(job, folder), rejects)
+        count = min(count, job.target.limit or count)
+        due = None if job.has_only_model_steps else rows_due(job, _rows(job, source, count))
+        return Outcome(count, _output(job, folder), rejects, due)
+
+
+def _rows(job: Job[BeamTarget], source: dict[str, Any], count: int) -> list[Row]:
+    """The rows that the run took, as its first step found them."""
+    read = InlineSource(source["rows"]).read(job.input) if "rows" in source else source_rows(job)
+    rows = [r._replace(identity=row_identity(r, job.input) or "") for r in islice(read, count)]
+    return list(identified(rows, job.input))
 
 
 def read_jsonl(folder: Path) -> list[Values]:

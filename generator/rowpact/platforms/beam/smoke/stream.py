@@ -12,7 +12,9 @@ from rowpact.platforms.beam.smoke.pubsub import LoopbackPubSub
 from rowpact.platforms.beam.spec.cloud import PubSubSource
 from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.platforms.samples import made_rows
+from rowpact.platforms.stand_in import rows_due
 from rowpact.runtime.core.columns import Values
+from rowpact.runtime.io.inline import InlineSource
 
 TOPICS = {
     "sink": "projects/smoke-test/topics/output",
@@ -25,7 +27,9 @@ PATIENCE_SECONDS = 90
 def smoke_stream(
     job: Job[BeamTarget], source: PubSubSource, folder: Path, verbose: bool
 ) -> Outcome:
-    messages = [MALFORMED, *(_message(row, source) for row in made_rows(job))]
+    rows = made_rows(job)
+    messages = [MALFORMED, *(_message(row, source) for row in rows)]
+    due = 1 + rows_due(job, list(InlineSource(tuple(rows)).read(job.input)))
     setting = {"package": package_name(job), **TOPICS}
     with (
         LoopbackPubSub() as pubsub,
@@ -34,11 +38,11 @@ def smoke_stream(
         pubsub.deliver(source.subscription, messages)
         output, rejects = (pubsub.published[topic] for topic in TOPICS.values())
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while len(output) + len(rejects) < len(messages) and time.monotonic() < deadline:
+        while len(output) + len(rejects) < due and time.monotonic() < deadline:
             if process.poll() is not None:
                 break
             time.sleep(0.05)
-    return Outcome(len(messages), [*map(json.loads, output)], [*map(json.loads, rejects)])
+    return Outcome(len(messages), [*map(json.loads, output)], [*map(json.loads, rejects)], due)
 
 
 def _message(row: Values, source: PubSubSource) -> bytes:

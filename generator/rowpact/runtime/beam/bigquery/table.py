@@ -18,7 +18,7 @@ from ...core.columns import Column, Values
 from ...core.engine import RunStopped
 from ...core.identity import digest
 from ...core.rows import REJECT_COLUMNS, rejected
-from ...core.steps import Reject, output_columns
+from ...core.steps import Reject
 from ..batch import Batch
 from ..oversize import reject_parts
 from ..storage import delete, delete_folder, files_under, open_file
@@ -154,14 +154,14 @@ class FitTable(beam.PTransform):
 
     def __init__(self, batch: Batch) -> None:
         super().__init__()
-        self.columns = output_columns(batch.input, batch.steps)
+        self.columns = batch.output
 
     def expand(self, rows: Any) -> Any:
         return rows | beam.Map(_screened, self.columns)
 
 
 def _screened(row: Any, columns: Any) -> Any:
-    why = None if row.reject else refusal(row.values, columns, ROW_BYTES)
+    why = refusal(row.values, columns, ROW_BYTES) if row.is_live else None
     return rejected(row, Reject(None, "sink", why)) if why else row
 
 

@@ -58,4 +58,5 @@ class _ListHandler(RowHandler):
 
 
 class AskForLists(AskStream):
-    handler = _ListHandler
+    def handler_type(self) -> type[RowHandler]:
+        return _ListHandler

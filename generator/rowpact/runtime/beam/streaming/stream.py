@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ...core.columns import Column
-from ...core.steps import Step
+from ...core.steps import Flow
 from ..dataflow_jobs import Jobs
 from .watch import Watch
 
@@ -28,10 +28,7 @@ class StreamSink(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stream:
-    name: str
-    input: Sequence[Column]
-    steps: Sequence[Step]
+class Stream(Flow):
     sink: StreamSink
     rejects: StreamSink
 
