@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import yaml
@@ -83,7 +83,11 @@ class Job:
     def run(self, **flags):
         """The requests that the run made, sorted."""
         self.serve()
-        self.counts = self.workspace.run(self.resolved(), **flags)
+        job = self.resolved()
+        if not job.target.databricks.chunk_size:  # Nine empty chunks would double a test's time.
+            workspace = job.target.databricks.model_copy(update={"chunk_size": 100_000})
+            job = replace(job, target=job.target.model_copy(update={"databricks": workspace}))
+        self.counts = self.workspace.run(job, **flags)
         return self.asked
 
     @property

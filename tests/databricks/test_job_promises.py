@@ -6,6 +6,7 @@ from hashlib import sha256
 
 import pytest
 
+from rowpact.platforms.databricks.batch import CHUNK
 from rowpact.platforms.databricks.render import script
 from rowpact.platforms.databricks.smoke.ai_query import SHAPES
 from rowpact.platforms.registry import platform_of
@@ -182,6 +183,7 @@ def test_a_crash_loses_one_chunk(job, sensitive):
 
 def test_job_sql_spreads_its_calls_over_a_trial_and_ten_chunks(sql_job):
     job = sql_job
+    job.target["databricks"] = {"chunk_size": CHUNK}  # The default.
     job.load(numbered(5256))
     assert len(job.run()) == len(job.output) == 5256
     trial, *chunks = (n for _, n in sorted(Counter(e["asked_at"] for e in job.ledger).items()))
