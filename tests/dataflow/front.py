@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import requests
 
-RUNNING = 2  # JOB_STATE_RUNNING, as the REST transport numbers it.
+RUNNING, DONE, FAILED = 2, 4, 5  # Job states, as the REST transport numbers them.
 
 
 class Front(ThreadingHTTPServer):
@@ -27,13 +27,20 @@ class Front(ThreadingHTTPServer):
 
     def forget(self):
         self.jobs, self.job_changes, self.strays, self.bigquery_calls = [], [], [], []
+        self.states = []  # What the newest job turns into, each time it is asked for until it ends.
         self.intercept = lambda path, body: None  # May return (status, reply) for BigQuery.
 
-    def dataflow(self, method, body):
+    def dataflow(self, method, path, body):
+        if "/messages" in path:
+            return {}
+        if method == "GET" and "/jobs/" in path:
+            job = self.jobs[-1]
+            if self.states and job["currentState"] == RUNNING:
+                job["currentState"] = self.states.pop(0)
+            return {key: job[key] for key in ("id", "name", "currentState")}
         if method == "GET":
-            return {
-                "jobs": [{k: job[k] for k in ("id", "name", "currentState")} for job in self.jobs]
-            }
+            active = [job for job in self.jobs if job["currentState"] == RUNNING]
+            return {"jobs": [{k: job[k] for k in ("id", "name", "currentState")} for job in active]}
         if method == "PUT":
             self.job_changes.append(body)
             return {}
@@ -54,7 +61,9 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(403, b"{}")
         body = self.json_part(content)
         if self.path.startswith("/v1b3/"):
-            return self.reply(200, json.dumps(front.dataflow(self.command, body)).encode())
+            return self.reply(
+                200, json.dumps(front.dataflow(self.command, self.path, body)).encode()
+            )
         front.bigquery_calls.append((self.path, body))
         if canned := front.intercept(self.path, body):
             return self.reply(canned[0], json.dumps(canned[1]).encode())

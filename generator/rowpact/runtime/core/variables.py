@@ -18,8 +18,8 @@ DAYS_AGO = {"today": 0, "yesterday": 1}
 RANGE = ".."  # Between the first and the last day of a backfill.
 MAX_CHARACTERS = 1000
 INTEGER = re.compile("-?[0-9]{1,19}")
-# Readers skip names that start with . or _, and take %2F in a folder's name for a slash.
-NOT_FOR_A_PATH = re.compile(r"^[._]|[/\\*?\[%]")
+# Readers skip names that start with ., _ or ~$, and take %2F in a folder's name for a slash.
+NOT_FOR_A_PATH = re.compile(r"^([._]|~\$)|[/\\*?\[%]")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Variable:
             )
         if self.in_path and NOT_FOR_A_PATH.search(text) and self.type == "string":
             raise RunStopped(
-                f"the variable {self.name} is part of a path, so it cannot start with . or _, or "
+                f"the variable {self.name} is part of a path, so it cannot start with ., _ or ~$, or "
                 f"hold any of / \\ * ? [ % (found {text[:80]!r})"
             )
         is_integer = self.type == "integer" and INTEGER.fullmatch(text)
