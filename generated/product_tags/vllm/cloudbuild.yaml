@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:0f31bf6832a1"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:4e358977642a"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:0f31bf6832a1"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:4e358977642a"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:6eede79345d5"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:6720a1a0385e"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:6eede79345d5"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:6720a1a0385e"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -12,6 +12,7 @@ from .marks import MARK
 
 # The empty file that marks a folder which a batch run publishes.
 PUBLISHED_MARK = re.compile(re.escape(MARK) + r".+\.(output|rejects)")
+DELTA_MARK = re.compile(re.escape(MARK) + r".+\.(output|rejects)-delta(-merge)?")
 HIDDEN = ("_", ".", "~$")  # Office keeps a file named ~$x beside an open one.
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -45,6 +46,12 @@ def matching_files(
 
 def _refuse_unfinished(files: Iterable[str], listing: set[str]) -> None:
     """A run that was killed as it published leaves its new parts beside the old ones."""
+    tables = {folder for folder, name in map(os.path.split, listing) if DELTA_MARK.fullmatch(name)}
+    for folder in sorted(tables.intersection(map(os.path.dirname, files))):
+        raise RunStopped(
+            f"{printable(folder)} is a Delta table, whose files hold its earlier versions too: "
+            "set the source's `type: delta`"
+        )
     published = {
         folder for folder, name in map(os.path.split, listing) if PUBLISHED_MARK.fullmatch(name)
     }

@@ -9,6 +9,7 @@ from apache_beam.io.filesystems import FileSystems
 
 from ..core.compatibility import Contract
 from ..core.engine import RunStopped
+from ..io.layouts import CONTRACT
 from ..io.marks import mark_name
 from .batch import Batch, Replace
 from .storage import (
@@ -20,8 +21,6 @@ from .storage import (
     read_file,
     write_file,
 )
-
-CONTRACT = "_contract"
 
 
 class ContractHolder(Protocol):

@@ -16,7 +16,7 @@ from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
 from ..core.columns import Column, Values
 from ..core.identity import digest
 from ..io.delta_log import address, arrow_schema, batches, explained, find, literal, quoted
-from ..io.marks import delta_role
+from ..io.layouts import delta_role
 from ..io.parquet_format import Parquet
 from .accumulating import GrowingFolder
 from .folder import Folder

@@ -9,9 +9,9 @@ from typing import Any, cast
 import apache_beam as beam
 
 from ..core.columns import Column
-from ..core.rows import REJECT_COLUMNS, rejected
-from ..core.steps import Reject
-from ..io.marks import mark_name, partitioned_role
+from ..core.rows import REJECT_COLUMNS
+from ..io.layouts import SOURCE_ROWS, partition_folder, partitioned_role, within_partition
+from ..io.marks import mark_name
 from .accumulating import GrowingFolder, KeepRows, exists, replace_file
 from .batch import Batch, Run, Staged
 from .flags import Flags
@@ -20,7 +20,6 @@ from .storage import read_file, write_file
 
 # Tells a source that reads a partition to look for its _SUCCESS.
 PARTITION_MARK = mark_name("partition", "output")
-SOURCE_ROWS = "_source_rows"
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,9 @@ class Partitions(GrowingFolder):
     def __str__(self) -> str:
         if self.value is None:
             return self.path
-        return f"{self.path}/{self.column}={str(self.value).replace('=', '%3D')}"
+        return f"{self.path}/{partition_folder(self.column, self.value)}"
 
     def role_in_mark(self, role: str) -> str:
-        # Readers open the partitions as one data set, so all have one format.
         return partitioned_role(role, self.column, self.format.extension.removeprefix("."))
 
     def is_published(self) -> bool:
@@ -113,11 +111,7 @@ class FitPartition(beam.PTransform):
 
 
 def _screened(row: Any, column: str, value: Any) -> Any:
-    if row.reject or row.values[column] == value:
-        return row
-    found = "null" if row.values[column] is None else str(row.values[column])[:80]
-    detail = f"{row.place}: {column} is {found}, and this run replaces {column}={value}"
-    return rejected(row, Reject(None, "sink", detail))
+    return within_partition(row, column, value)
 
 
 def _without(place: Any, record: Any, column: str) -> Any:

@@ -1,13 +1,15 @@
 """Read a Delta table's newest version. Its log says which files and rows that has."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from ..core.columns import Column
+from ..core.columns import Column, Values
 from ..core.engine import RunStopped
 from ..core.identity import digest
 from ..core.rows import Place, Row, checked_row
-from .delta_log import arrow_schema, batches, explained, find
+from ..core.variables import VariableType, filled
+from .delta_log import arrow_schema, batches, explained, find, literal
 from .parquet_source import batch_records
 from .source import FileSource
 
@@ -16,9 +18,20 @@ from .source import FileSource
 class DeltaSource(FileSource):
     where: str | None = None
 
-    def rows(self, columns: Sequence[Column]) -> Iterator[Row]:
+    def bound(self, values: Values, types: Mapping[str, VariableType]) -> "DeltaSource":
+        """With each run variable in `where` as a typed literal, since a scan has no parameters."""
+
+        def written(name: str) -> str:
+            kind = types[name].upper() if types[name] in ("date", "timestamp") else ""
+            return f"({kind} {literal(values[name])})"
+
+        return replace(self, where=filled(self.where or "", written))
+
+    def rows(self, columns: Sequence[Column], root: str = "") -> Iterator[Row]:
+        """A relative path starts at `root`."""
+        path = self.path if "://" in self.path else os.path.join(root, self.path)
         with explained("read", self.path):
-            if not (table := find(self.path)):
+            if not (table := find(path)):
                 raise RunStopped(f"{self.path} is not a Delta table: it has no _delta_log")
             names = arrow_schema(table).names
             positions = self.find_columns(self.path, names, columns)

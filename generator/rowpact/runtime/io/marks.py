@@ -12,14 +12,6 @@ def mark_name(owner: str, role: str) -> str:
     return f"{MARK}{owner}.{role}"
 
 
-def delta_role(role: str, merges: bool) -> str:
-    return f"{role}-delta-merge" if merges else f"{role}-delta"
-
-
-def partitioned_role(role: str, column: str, file_type: str) -> str:
-    return f"{role}-by-{column}-as-{file_type}"
-
-
 def refuse_other_layout(place: str, stored_role: str, role: str) -> None:
     """A run that took another layout's rows for its own would lose or double them."""
     kind = role.partition("-")[0]
