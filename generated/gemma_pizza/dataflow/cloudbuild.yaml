@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:2ba36251df29"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:cb68e854f176"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:2ba36251df29"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:cb68e854f176"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:4c50a628bb94"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:adf467b2de76"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:4c50a628bb94"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:adf467b2de76"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:6720a1a0385e"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:172548237e81"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:6720a1a0385e"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:172548237e81"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -1,7 +1,7 @@
 """The description of a KerasHub model. Keras and JAX are imported only when it is opened."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -62,6 +62,20 @@ class KerasModel:
                 return [len(tokens) for tokens in text_encoder(opened)(prompts)]
             prompter = Prompter(opened, self.chat)
             return [len(prompter.encode(task, prompt)) for prompt in prompts]
+
+    def token_counter(self) -> Callable[[str], int]:
+        """Counts the tokens of a text alone, for `split`."""
+        with loading(self._name):
+            from .embedding import text_encoder
+            from .opening import open_model
+            from .vocabulary import read_vocabulary
+
+            opened = open_model(self._location(weights=False), self.context, weights=False)
+            if opened.embeds:  # Its start and end tokens count, as they take up its context too.
+                encode = text_encoder(opened)
+                return lambda text: sum(map(len, encode([text])))
+            vocabulary = read_vocabulary(opened)
+            return lambda text: len(vocabulary.encode(text))
 
     def context_length(self) -> int:
         with loading(self._name):
