@@ -10,7 +10,7 @@ from random import Random
 from typing import Any
 
 from rowpact.job.job import Job
-from rowpact.runtime.core.columns import Values, object_schema
+from rowpact.runtime.core.columns import Image, Values, object_schema
 from rowpact.runtime.core.engine import RED_SQUARE
 from rowpact.spec.patterns import TOKEN
 
@@ -19,7 +19,7 @@ PRINTABLE = [chr(code) for code in (*range(33, 127), 32, 9, 10, *range(161, 0x20
 
 
 def made_rows(job: Job, count: int = SMOKE_ROWS) -> list[Values]:
-    """Input rows. Keys are distinct wherever the contract leaves room for that."""
+    """Rows as a source has them. Keys are distinct wherever the contract leaves room for that."""
     schema = object_schema(job.input)
     partition = getattr(job.target.sink, "partition_by", None)
     shared = {name: value for name, value in job.vars.items() if name == partition}
