@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:cb68e854f176"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6f38443704a5"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:cb68e854f176"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6f38443704a5"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

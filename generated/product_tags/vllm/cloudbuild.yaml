@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:4e358977642a"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:289cf4fecb42"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:4e358977642a"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:289cf4fecb42"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

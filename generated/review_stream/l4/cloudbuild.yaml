@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:172548237e81"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:70449143e67d"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:172548237e81"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:70449143e67d"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -23,7 +23,8 @@ def made_rows(job: Job, count: int = SMOKE_ROWS) -> list[Values]:
     schema = object_schema(job.input)
     partition = getattr(job.target.sink, "partition_by", None)
     shared = {name: value for name, value in job.vars.items() if name == partition}
-    return [sample(schema, number) | shared for number in range(count)]
+    rows = (sample(schema, number) | shared for number in range(count))
+    return [{k: v.content if isinstance(v, Image) else v for k, v in row.items()} for row in rows]
 
 
 def sample(schema: Mapping[str, Any], number: int) -> Any:

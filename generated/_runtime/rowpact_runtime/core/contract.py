@@ -124,8 +124,6 @@ def _canonical(column: Column, value: Any, read: Reader | None) -> Any:
 
 
 def _image(column: Column, value: Any) -> Image:
-    if isinstance(value, Image):
-        return value
     if isinstance(value, dict) and "bytes" in value:  # As Hugging Face's data sets store it.
         value = value["bytes"]
     if not isinstance(value, bytes):

@@ -33,7 +33,7 @@ def refusal(record: Values, columns: Sequence[Column], limit: int) -> str | None
     for column in columns:
         if _has_null_item(column, record[column.name]):
             return f"{column.name} holds an array with a null in it, which BigQuery cannot store"
-    size = json_size(record)
+    size = json_size({column.name: record[column.name] for column in columns})
     return f"the row is {size:,} bytes, over the limit of {limit:,}" if size > limit else None
 
 
