@@ -137,6 +137,10 @@ def file_rows(path: Path, columns: Sequence[Column], like: Any = None) -> Iterat
     if kind == "text" and len(columns) > 1:
         kind = "csv"
     options = reader_arguments(like) if getattr(like, "type", None) == kind else {}
+    if kind == "json" and _opens_an_array(path):
+        options.pop("array", None)
+    if "sheet" in options and not _has_sheets(path, options["sheet"]):
+        del options["sheet"]
     files = {str(path): path}
     if path.is_dir():
         files = {file: Path(file) for file in data_files(str(path), local_files, str(path))}
@@ -162,6 +166,13 @@ def _opens_an_array(path: Path) -> bool:
     with path.open("rb") as stream, FileSource(str(path)).explained(str(path)):
         opening = unzipped(str(path), stream).read(JSON_OPENING)
     return opening.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"[")
+
+
+def _has_sheets(path: Path, names: Sequence[str]) -> bool:
+    from rowpact.runtime.io.workbook import Workbook
+
+    with path.open("rb") as stream:
+        return all(map(Workbook(str(path), stream).sheet_named, names))
 
 
 def _reader(kind: str, path: str, **options: Any) -> FileSource:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from rowpact.cli.commands.preview import DATA_FILE
+from rowpact.cli.commands.preview import DATA_PATH
 from rowpact.cli.options import echo_json, json_option
 from rowpact.console.errors import WrongCall
 
@@ -22,15 +22,23 @@ PLATFORMS = click.Choice(["beam", "dataflow", "databricks-sql", "databricks-pysp
     multiple=True,
     help="Add a target for this. May be repeated. There is always one for Beam on this machine.",
 )
-@click.option("--from", "file", type=DATA_FILE, help="Draft `input` from this file of your own.")
+@click.option(
+    "--from",
+    "file",
+    type=DATA_PATH,
+    help="Draft the spec from this file of rows or folder of documents.",
+)
 @click.option("--label", help="With --from: the column that holds each row's right class.")
 @click.option("--encoding", default="utf-8", help="With --from: the file's encoding, if not UTF-8.")
 @click.option(
-    "--header/--no-header", default=None, help="With --from: whether a CSV file has a header."
+    "--header/--no-header",
+    default=None,
+    help="With --from: whether a CSV file or a sheet has a header.",
 )
 @click.option(
     "--quoted/--no-quoted", default=None, help="With --from: whether its quotes enclose fields."
 )
+@click.option("--sheet", help="With --from: the worksheet to read, if not the fullest.")
 @click.option("--no-input", is_flag=True, help="Ask nothing, and take the defaults.")
 @json_option
 def command(
@@ -42,6 +50,7 @@ def command(
     encoding: str,
     header: bool | None,
     quoted: bool | None,
+    sheet: str | None,
     no_input: bool,
     as_json: bool,
 ) -> None:
@@ -51,6 +60,7 @@ def command(
     rowpact new shop
     rowpact new shop --task extract --platform dataflow --platform databricks-sql
     rowpact new shop --from reviews.csv --label sentiment --no-input
+    rowpact new deals --from contracts/ --task generate
     """
     from rowpact.console.origin import requirement
     from rowpact.console.terminal import show
@@ -64,7 +74,9 @@ def command(
         platforms = tuple(name for name in others if click.confirm(f"Add a target for {name}?"))
     if label and (not file or task not in (None, "classify")):
         raise WrongCall("--label goes with --from and the task classify")
-    data = Data(file, _known_encoding(encoding), label, header, quoted) if file else None
+    if sheet and not (file and file.suffix.lower().startswith(".xls")):
+        raise WrongCall("--sheet goes with --from and an Excel workbook")
+    data = Data(file, _known_encoding(encoding), label, header, quoted, sheet) if file else None
     origin = requirement().partition(" @ ")[2]
     made = create_project(folder, task or "classify", platforms, origin, data)
     if as_json:

@@ -5,10 +5,14 @@ import click
 from rowpact.cli.options import echo_json, json_option, spec_argument, target_option, var_option
 from rowpact.console.errors import require
 
+DATA_PATH = click.Path(exists=True, path_type=Path)
 DATA_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 input_option = click.option(
-    "--input", "file", type=DATA_FILE, help="A file of rows to read in place of the source."
+    "--input",
+    "file",
+    type=DATA_PATH,
+    help="A file of rows, or a folder of documents, to read in place of the source.",
 )
 model_option = click.option(
     "--model", help="Answer with this: another target's name, a KerasNLP preset or a .keras file."

@@ -54,7 +54,7 @@ def _items(scanner: "Scanner", keys: Sequence[str]) -> Iterator[str]:
             yield scanner.value()
         return
     found = False
-    for key in scanner.keys() if scanner.peek() == "{" else ():
+    for key in scanner.each_key() if scanner.peek() == "{" else ():
         if key == keys[0]:
             found = True
             yield from _items(scanner, keys[1:])
@@ -90,7 +90,7 @@ class Scanner:
         while self._take("," + closing) == ",":
             yield
 
-    def keys(self) -> Iterator[str]:
+    def each_key(self) -> Iterator[str]:
         """An object's keys. The caller takes each one's value."""
         for _ in self.members("{", "}"):
             if self.peek() != '"':

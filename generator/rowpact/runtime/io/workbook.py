@@ -52,6 +52,11 @@ class Workbook:
     def visible_names(self) -> list[str]:
         return [sheet.title for sheet in self.values.worksheets if sheet.sheet_state == "visible"]
 
+    def sheet_named(self, stated: str) -> str | None:
+        """Excel itself ignores the case of a sheet's name."""
+        by_folded = {name.casefold().strip(): name for name in self.sheet_names}
+        return stated if stated in self.sheet_names else by_folded.get(stated.casefold().strip())
+
     @cached_property
     def formulas(self) -> Any:
         return self.load(formulas=True)
@@ -118,7 +123,7 @@ class Sheet:
             may_be_unsaved = value in (0, time()) and self.book.is_uncalculated
         if may_be_unsaved and self._has_formula(cell):
             return Violation(UNSAVED)
-        if isinstance(value, datetime) and value.time() == time() and not _shows_time(cell):
+        if isinstance(value, datetime) and value.time() == time():
             return value.date()
         return value
 
@@ -139,10 +144,6 @@ def number_format(cell: Any) -> str:
         return cell.number_format or ""
     except IndexError:  # The cell names a style that the workbook lacks.
         return ""
-
-
-def _shows_time(cell: Any) -> bool:
-    return ":" in number_format(cell)
 
 
 def _content(file: str, stream: IO[bytes]) -> bytes:

@@ -78,9 +78,7 @@ class XlsxSource(CsvSource):
                 yield checked_row(columns, given | found, place, self.spelling)
 
     def _tables(self, book: Workbook, columns: Sequence[Column], given: Values) -> list[Table]:
-        tops = {name: top_lines(book, name) for name in self.sheets_of(book)}
-        filled = {name: top for name, top in tops.items() if top}
-        if not filled:
+        if not (filled := self.tops(book)):
             return []
         if not self.sheet:
             chosen = self._sheet_with_columns(book.file, filled, columns, given)
@@ -93,15 +91,15 @@ class XlsxSource(CsvSource):
             tables.append(Table(name, label, layout))
         return tables
 
-    def sheets_of(self, book: Workbook) -> list[str]:
+    def tops(self, book: Workbook) -> dict[str, list[str]]:
+        """The first rows of each sheet that might be read and is not blank."""
+        return {name: top for name in self._sheets(book) if (top := _top_lines(book, name))}
+
+    def _sheets(self, book: Workbook) -> list[str]:
         """The sheets that the source names, or else every visible one."""
-        by_folded = {name.casefold().strip(): name for name in book.sheet_names}
         found = []
         for stated in self.sheet:
-            name = (
-                stated if stated in book.sheet_names else by_folded.get(stated.casefold().strip())
-            )
-            if name is None:
+            if not (name := book.sheet_named(stated)):
                 raise RunStopped(
                     f"{book.file} has no sheet {stated!r} (it has {listed(book.sheet_names)})"
                 )
@@ -153,7 +151,7 @@ class XlsxSource(CsvSource):
         return cell_text(value)
 
 
-def top_lines(book: Workbook, name: str) -> list[str]:
+def _top_lines(book: Workbook, name: str) -> list[str]:
     """A sheet's first rows as CSV, one line each, or none if the sheet is blank."""
     rows = iter(Sheet(book, name))
     top = [[cell_text(cell.value) for cell in cells] for cells in islice(rows, LINES_TO_SEARCH)]

@@ -44,6 +44,8 @@ def read_labels(
 ) -> Labelled:
     """`stated` gives the file's name for an output column. `most` takes a repeatable sample."""
     source = source_like(job, path)
+    if getattr(source, "type", None) == "files":
+        source = None  # Labels are rows, even where the source is documents.
     renamed = getattr(source, "columns", {})
     names = [renamed.get(column.name, column.name) for column in job.input]
     names += stated.values() or [c.name for c in job.output if c not in job.input]

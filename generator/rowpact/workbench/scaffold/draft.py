@@ -48,7 +48,8 @@ def draft(
         for header in declared
         if fold_name(names[header]) != fold_name(header) or folded.count(fold_name(header)) > 1
     }
-    if survey.options.get("header") is False and "delimiter" not in survey.options:
+    is_numbered = survey.options.get("header") is False
+    if is_numbered and survey.format == "csv" and "delimiter" not in survey.options:
         renamed = {}  # Each whole line is the one column.
     too_many = survey.rows > TargetBase.model_fields["max_calls"].default
     if too_many:

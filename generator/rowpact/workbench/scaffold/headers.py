@@ -14,16 +14,20 @@ from rowpact.runtime.core.columns import Column, fold_name
 from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.io.csv_records import NO_DELIMITER
 from rowpact.runtime.io.csv_source import DELIMITERS, LINES_TO_SEARCH
+from rowpact.runtime.io.json_source import JsonSource, Scanner
 from rowpact.runtime.io.jsonl_source import JsonlSource
 from rowpact.runtime.io.lines import TextSource
 from rowpact.runtime.io.naming import printable
-from rowpact.runtime.io.source import MAX_ROW_CHARACTERS, Split
+from rowpact.runtime.io.source import MAX_ROW_CHARACTERS, FileSource, Split
+from rowpact.runtime.io.workbook import Workbook
+from rowpact.runtime.io.xlsx_source import XlsxSource
 
 LINE = Column("text", "string")
 VALUE_LIKE = re.compile(r"[-+]?[0-9][0-9 .,:/T-]*Z?")
 PERIOD = re.compile(r"(19|20)[0-9]{2}([-/][0-9]{2}){0,2}")  # A column may be named after one.
 SENTENCE = re.compile(r"\A\S++(\s++\S++){3}|\s\S+[.!?]\Z")
 TITLE_ROWS = 12
+MOST_KEYS = 4  # On the way to an array of rows.
 
 
 class CsvShape(NamedTuple):
@@ -38,10 +42,15 @@ def names_present(path: Path, source: Any, wanted: set[str]) -> set[str]:
     if file_type(path) in ("csv", "text"):
         shape = csv_shape(path, encoding, getattr(source, "header", True))
         return wanted & set(map(fold_name, shape.names))
+    if file_type(path) == "files":
+        raise RunStopped(f"{path} is a document, and not a file of rows")
+    if file_type(path) == "xlsx":
+        rows = (row for top in sheet_tops(path).values() for row in csv.reader(top))
+        return max((wanted & set(map(fold_name, row)) for row in rows), key=len, default=set())
     # Any object may be the first to have a name.
     seen: set[str] = set()
     absent = set(wanted)
-    for record in records(path, encoding):
+    for record in records(path, encoding, getattr(source, "array", None)):
         if not record.keys() <= seen:
             seen.update(record)
             absent -= set(map(fold_name, record))
@@ -50,14 +59,57 @@ def names_present(path: Path, source: Any, wanted: set[str]) -> set[str]:
     return wanted - absent
 
 
-def records(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
-    """The objects of a JSON Lines or Parquet file."""
+def records(path: Path, encoding: str, array: str | None = None) -> Iterator[dict[str, Any]]:
+    """The objects of a JSON, JSON Lines or Parquet file. `array` is as a json source states it."""
     if file_type(path) == "parquet":
         yield from _parquet_records(path)
         return
     reader = JsonlSource(str(path), encoding=encoding)
+    if file_type(path) == "json":
+        reader = JsonSource(str(path), encoding=encoding)
+    elif array:
+        reader = JsonSource(str(path), encoding=encoding, array=array)
     with path.open("rb") as stream, reader.explained(printable(str(path))):
         yield from reader.named_values(printable(str(path)), stream, ())
+
+
+def array_within(path: Path, encoding: str) -> str | None:
+    """If the file is one object, the keys that lead to its longest array of objects."""
+    reader = FileSource(str(path), encoding=encoding)
+    with path.open("rb") as stream, suppress(RunStopped), reader.explained(str(path)):
+        scanner = Scanner(str(path), reader.text_of(str(path), stream))
+        lengths = dict(_arrays(scanner, ()))
+        if lengths and not scanner.peek():
+            return max(lengths, key=lambda keys: lengths[keys])
+    return None
+
+
+def _arrays(scanner: Scanner, keys: tuple[str, ...]) -> Iterator[tuple[str, int]]:
+    if scanner.peek() == "{" and len(keys) < MOST_KEYS:
+        for key in scanner.each_key():
+            yield from _arrays(scanner, (*keys, key))
+    elif scanner.peek() == "[":
+        objects = sum(scanner.value().startswith("{") for _ in scanner.members("[", "]"))
+        if objects and not any("." in key for key in keys):
+            yield ".".join(keys), objects
+    else:
+        scanner.value()
+
+
+def sheet_tops(path: Path, stated: str | None = None) -> dict[str, list[str]]:
+    """The first rows of the stated sheet, or of each visible one that is not blank, as CSV."""
+    reader = XlsxSource(str(path), sheet=(stated,) if stated else ())
+    with path.open("rb") as stream, reader.explained(printable(str(path))):
+        return reader.tops(Workbook(printable(str(path)), stream))
+
+
+def sheet_shape(path: Path, top: list[str], header: bool | None) -> CsvShape:
+    filled = [row for row in csv.reader(top) if any(map(str.strip, row))]
+    if not filled:
+        raise RunStopped(f"{path} has no header in its first {LINES_TO_SEARCH} rows")
+    width = max(map(len, filled))
+    rows = [row + [""] * (width - len(row)) for row in filled]
+    return _shape(path, ",", rows, _first_row(rows), header)
 
 
 def lines(path: Path, encoding: str) -> Iterator[str]:
@@ -80,13 +132,24 @@ def csv_shape(path: Path, encoding: str, header: bool | None = None) -> CsvShape
     if tables:
         # Prose and decimals are full of commas, so the separator splits the most lines alike.
         (delimiter, _), rows = max(tables.items(), key=lambda item: (len(item[1]), len(item[1][0])))
-        used = sum(any(cell.strip() for cell in column) for column in zip(*rows, strict=True))
-        filled = [row for row in rows[:TITLE_ROWS] if _is_filled(row, used)] or rows
-        first = next((row for row in filled if not any(map(_is_value, row))), filled[0])
+        first = _first_row(rows)
     else:
         delimiter = NO_DELIMITER
         rows = [next(csv.reader([line], delimiter=NO_DELIMITER))[:1] for line in top]
         first = rows[0]
+    return _shape(path, delimiter, rows, first, header)
+
+
+def _first_row(rows: list[list[str]]) -> list[str]:
+    """The table's first row, below any title."""
+    used = sum(any(cell.strip() for cell in column) for column in zip(*rows, strict=True))
+    filled = [row for row in rows[:TITLE_ROWS] if _is_filled(row, used)] or rows
+    return next((row for row in filled if not any(map(_is_value, row))), filled[0])
+
+
+def _shape(
+    path: Path, delimiter: str, rows: list[list[str]], first: list[str], header: bool | None
+) -> CsvShape:
     if header is None:
         header = _is_header(path, first, rows[rows.index(first) + 1 :])
     numbers = [str(number + 1) for number in range(len(first))]

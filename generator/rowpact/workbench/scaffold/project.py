@@ -7,12 +7,15 @@ import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 from cookiecutter.main import cookiecutter
 
+from rowpact.job.local_rows import file_type
 from rowpact.platforms.rendering import TEMPLATES
+from rowpact.runtime.io.documents import may_hold_pdfs
+from rowpact.workbench.scaffold.documents import draft_documents, find_documents
 from rowpact.workbench.scaffold.draft import draft
 from rowpact.workbench.scaffold.names import snake_case
 from rowpact.workbench.scaffold.survey import survey_file
@@ -20,13 +23,20 @@ from rowpact.workbench.scaffold.survey import survey_file
 
 @dataclass(frozen=True)
 class Data:
-    """The user's own file."""
+    """The user's own file, or folder of documents."""
 
     path: Path
     encoding: str
     label: str | None
     header: bool | None = None
     quoted: bool | None = None
+    sheet: str | None = None
+
+
+class Drafted(NamedTuple):
+    context: dict[str, Any]  # The template's `_draft`.
+    notes: list[str]
+    files: dict[str, Path]  # The user's, by their paths in the project.
 
 
 def create_project(
@@ -37,10 +47,12 @@ def create_project(
     context: dict[str, Any] = {"name": name, "task": task, "rowpact_url": origin}
     context |= {platform.replace("-", "_"): True for platform in platforms}
     notes: list[str] = []
-    if data:
-        survey = survey_file(data.path, data.encoding, data.header, data.quoted)
-        source = {"type": survey.format, "path": _place_for(data.path, folder)} | survey.options
-        context["_draft"], notes = draft(survey, source, task, data.label)
+    own_files: dict[str, Path] = {}
+    if data and file_type(data.path) == "files":
+        may_split = "databricks-sql" not in platforms
+        context["_draft"], notes, own_files = _from_documents(data, folder, task, may_split)
+    elif data:
+        context["_draft"], notes, own_files = _from_rows(data, folder, task)
     with tempfile.TemporaryDirectory() as scratch:
         made = Path(
             cookiecutter(
@@ -52,8 +64,9 @@ def create_project(
             )
         )
         files = {path.relative_to(made): path for path in made.rglob("*") if path.is_file()}
-        if data and (folder / source["path"]).resolve() != data.path.resolve():
-            files[Path(source["path"])] = data.path
+        for name_there, file in own_files.items():
+            if (folder / name_there).resolve() != file.resolve():
+                files[Path(name_there)] = file
         if taken := sorted(str(folder / path) for path in files if os.path.lexists(folder / path)):
             raise click.UsageError(f"{taken[0]} exists, so nothing was written: use a new folder")
         for path, original in files.items():
@@ -63,6 +76,36 @@ def create_project(
                 shutil.copymode(original, folder / path)
     valid = any(path.parts[0] == "generated" for path in files)
     return {"folder": str(folder), "spec": f"specs/{name}.yaml", "valid": valid, "notes": notes}
+
+
+def _from_rows(data: Data, folder: Path, task: str) -> Drafted:
+    survey = survey_file(data.path, data.encoding, data.header, data.quoted, data.sheet)
+    place = _place_for(data.path, folder)
+    source = {"type": survey.format, "path": place} | survey.options
+    context, notes = draft(survey, source, task, data.label)
+    context["extras"] = ["xlsx"] if survey.format == "xlsx" else []
+    return Drafted(context, notes, {place: data.path})
+
+
+def _from_documents(data: Data, folder: Path, task: str, may_split: bool) -> Drafted:
+    if data.label:
+        raise click.UsageError("--label names a column, and documents have none")
+    documents, place = find_documents(data.path), _place_for(data.path, folder)
+    source, files = {"type": "files", "path": place}, {place: data.path}
+    if data.path.is_dir():
+        source["path"] += documents.pattern
+        files = {f"{place}/{name}": file for name, file in documents.files.items()}
+    if data.encoding != "utf-8":
+        source["encoding"] = data.encoding
+    context, notes = draft_documents(documents, place, source, task, may_split)
+    context["extras"] = ["pdf"] if may_hold_pdfs(source["path"]) else []
+    if context["piece_characters"]:
+        context["extras"].append("split")
+    if documents.others:
+        stays = (folder / place).resolve() == data.path.resolve()
+        fate = "A run will reject" if stays and not documents.pattern else "Left out:"
+        notes.append(f"{fate} {documents.others:,} file(s) that are neither PDF nor text.")
+    return Drafted(context, notes, files)
 
 
 def _place_for(file: Path, folder: Path) -> str:

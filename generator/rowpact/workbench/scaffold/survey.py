@@ -1,5 +1,6 @@
 """Read the whole of a user's file, so that what is drafted holds for every row."""
 
+import csv
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,12 +16,16 @@ from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.io.csv_records import NO_DELIMITER, STATE_QUOTED
 from rowpact.runtime.io.csv_source import CsvSource
 from rowpact.runtime.io.source import Split
+from rowpact.runtime.io.xlsx_source import XlsxSource
 from rowpact.workbench.scaffold.headers import (
     CsvShape,
+    array_within,
     csv_shape,
     lines,
     parquet_precisions,
     records,
+    sheet_shape,
+    sheet_tops,
 )
 from rowpact.workbench.scaffold.names import snake_case
 from rowpact.workbench.scaffold.types import TypeSurvey
@@ -65,24 +70,33 @@ class Survey:
 
 
 def survey_file(
-    path: Path, encoding: str, header: bool | None = None, quoted: bool | None = None
+    path: Path,
+    encoding: str,
+    header: bool | None = None,
+    quoted: bool | None = None,
+    sheet: str | None = None,
 ) -> Survey:
-    """`header` and `quoted` are what the user has said of a CSV file."""
+    """`header`, `quoted` and `sheet` are what the user has said of the file."""
     survey = Survey(file_type(path), {})
-    if encoding != "utf-8" and survey.format != "parquet":
+    if encoding != "utf-8" and survey.format not in ("parquet", "xlsx"):
         survey.options["encoding"] = encoding
     if survey.format == "text" and _is_table(path, encoding):
         survey.format = "csv"
-    if survey.format == "csv":
+    may_be_one_object = survey.format == "jsonl" and ".json" in map(str.lower, path.suffixes)
+    if may_be_one_object and (array := array_within(path, encoding)):
+        survey.format, survey.options["array"] = "json", array
+    if survey.format == "xlsx":
+        rows = _sheet_rows(path, header, sheet, survey)
+    elif survey.format == "csv":
         rows = _csv_rows(path, csv_shape(path, encoding, header), quoted, survey)
     elif survey.format == "text":
         rows = ({"text": line} for line in lines(path, encoding))
     else:
-        rows = records(path, encoding)
+        rows = records(path, encoding, survey.options.get("array"))
     while batch := list(islice(rows, BATCH_ROWS)):
         for name in dict.fromkeys(name for row in batch for name in row):
             if name not in survey.columns:
-                types = TypeSurvey(spelled=survey.format == "csv")
+                types = TypeSurvey(spelled=survey.format in ("csv", "xlsx"))
                 types.nulls = survey.rows > 0
                 survey.columns[name] = ColumnSurvey(types, set() if is_id(name) else None)
         if len(survey.columns) > MOST_COLUMNS:
@@ -109,36 +123,64 @@ def _is_table(path: Path, encoding: str) -> bool:
     return len(tabs) == 1 and 0 not in tabs
 
 
+def _sheet_rows(
+    path: Path, header: bool | None, sheet: str | None, survey: Survey
+) -> Iterator[dict[str, Any]]:
+    if not (tops := sheet_tops(path, sheet)):
+        raise RunStopped(f"{path} has no rows")
+    # A cover or a sheet of notes has fewer cells than the table.
+    name = max(tops, key=lambda each: sum(map(len, csv.reader(tops[each]))))
+    if sheet or len(tops) > 1:
+        survey.options["sheet"] = name
+    if len(tops) > 1:
+        survey.notes.append(f"Of {len(tops)} sheets, it reads {name}. --sheet chooses another.")
+    shape = sheet_shape(path, tops[name], header)
+    stated = {each: each for each in _headers(shape, survey)}
+    reader = XlsxSource(str(path), stated, sheet=(name,), header=shape.has_header)
+    return _as_text(path, reader, list(stated), survey)
+
+
 def _csv_rows(
     path: Path, shape: CsvShape, quoted: bool | None, survey: Survey
 ) -> Iterator[dict[str, Any]]:
-    """The pipeline's own reader, asked for every column as text."""
-    counts = Counter(shape.names)
-    headers = [header for header, count in counts.items() if count == 1 and header.strip()]
-    if repeated := [header for header, count in counts.items() if count > 1 and header.strip()]:
-        survey.notes.append(f"Left out, as the header repeats them: {', '.join(repeated)}.")
+    headers = _headers(shape, survey)
     if quoted is not None:
         survey.options["quoted"] = quoted
     stated = {header: header for header in headers}
     if not shape.has_header:
-        survey.notes.append("The file has no header, so its columns are numbered.")
-        survey.options["header"] = False
         if shape.delimiter == NO_DELIMITER:
             stated = {}
         else:
             survey.options["delimiter"] = shape.delimiter
-    reader = CsvSource(str(path), stated, **survey.options)
-    columns = [Column(header, "string", nullable=True) for header in headers]
-    broken = []
     try:
-        with path.open("rb") as stream:
-            for row in reader.read(Split(str(path)), stream, columns):
-                if row.reject:
-                    broken.append(row.reject.detail)
-                else:
-                    yield row.values
+        yield from _as_text(path, CsvSource(str(path), stated, **survey.options), headers, survey)
     except RunStopped as stop:
         flags = "give --no-quoted if quotes are plain text, or --quoted if they enclose fields"
         raise RunStopped(str(stop).replace(STATE_QUOTED, flags)) from None
+
+
+def _headers(shape: CsvShape, survey: Survey) -> list[str]:
+    """The names by which columns can be read."""
+    counts = Counter(shape.names)
+    if repeated := [header for header, count in counts.items() if count > 1 and header.strip()]:
+        survey.notes.append(f"Left out, as the header repeats them: {', '.join(repeated)}.")
+    if not shape.has_header:
+        survey.notes.append("The file has no header, so its columns are numbered.")
+        survey.options["header"] = False
+    return [header for header, count in counts.items() if count == 1 and header.strip()]
+
+
+def _as_text(
+    path: Path, reader: CsvSource, headers: list[str], survey: Survey
+) -> Iterator[dict[str, Any]]:
+    """The pipeline's own reader, asked for every column as text."""
+    columns = [Column(header, "string", nullable=True) for header in headers]
+    broken = []
+    with path.open("rb") as stream:
+        for row in reader.read(Split(str(path)), stream, columns):
+            if row.reject:
+                broken.append(row.reject.detail)
+            else:
+                yield row.values
     if broken:
         survey.notes.append(f"A run will reject {len(broken):,} row(s). The first is {broken[0]}.")

@@ -57,4 +57,4 @@ def read_rows(job: Job, file: Path | None) -> Iterator[Row]:
 def source_like(job: Job, file: Path) -> Any:
     """The source whose options suit a file: the target's own, or another target's of that format."""
     sources = [job.target.source, *(target.source for target in job.spec.targets.values())]
-    return next((source for source in sources if source.type == file_type(file)), None)
+    return next((source for source in sources if source.type == file_type(file, source)), None)

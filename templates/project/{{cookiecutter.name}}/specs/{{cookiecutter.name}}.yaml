@@ -1,7 +1,9 @@
 {% set name, task, draft = cookiecutter.name, cookiecutter.task, cookiecutter._draft %}
 {% set slot = draft.slot if draft else "{{ text }}" %}
-{% set text = draft.text if draft else "text" %}
-{% set sentiment, subject, has_problem, summary, embedding = draft.outputs if draft else ("sentiment", "subject", "has_problem", "summary", "embedding") %}
+{% set documents = draft and "documents" in draft %}
+{% set pieces = documents and draft.piece_characters %}
+{% set text = draft.text if draft and not documents else "text" %}
+{% set sentiment, subject, has_problem, summary, embedding = draft.outputs if draft and not documents else ("sentiment", "subject", "has_problem", "summary", "embedding") %}
 {% set embeds = task == "embed" %}
 # yaml-language-server: $schema=../rowpact.schema.json
 name: {{ name | tojson if name == "null" else name }}
@@ -15,8 +17,32 @@ input:
 {% endif %}
 
 steps:
+{% if pieces %}
+  - {name: pieces, split: text, into: piece, characters: {{ pieces }}}
+{% endif %}
   - name: {{ task }}
-{% if task == "classify" and draft and draft.classes %}
+{% if documents and task == "classify" %}
+    system: You say what kind of document a text is from.
+    prompt: "Text: {{ slot }}"
+    parameters: {max_tokens: 8}
+    output:
+      # Put your own classes here.
+      kind: {type: string, enum: [contract, invoice, letter, manual, report, other]}
+{% elif documents and task == "extract" %}
+    system: You read documents, and note the facts.
+    prompt: "Text: {{ slot }}"
+    parameters: {max_tokens: 96}
+    output:
+      subject: {type: string, max_length: 40, description: What the text is about.}
+{% elif documents and task == "generate" %}
+    system: You sum up a text in one short sentence.
+    prompt: "Text: {{ slot }}"
+    parameters: {max_tokens: 48}
+    # Without this, an answer that runs past max_tokens is rejected.
+    allow_truncated: true
+    output:
+      summary: string
+{% elif task == "classify" and draft and draft.classes %}
     # A few solved rows under `examples` help a small model most.
     system: You classify short texts.
     prompt: "Text: {{ slot }}"
@@ -68,6 +94,10 @@ steps:
     output:
       {{ embedding }}: {type: vector, dimensions: 384}
 {% endif %}
+{% if pieces and not embeds %}
+  # Back to one row for each document, with the answers for its pieces in order.
+  - {name: together, collect: {{ {"classify": "{kinds: kind}", "extract": "{subjects: subject}", "generate": "{summaries: summary}"}[task] }}}
+{% endif %}
 
 targets:
   local:
@@ -77,7 +107,7 @@ targets:
 {% else %}
     source: {type: csv, path: data/reviews.csv}
 {% endif %}
-    sink: {type: {{ "parquet" if embeds else "jsonl" }}, path: out/{{ name }}}
+    sink: {type: {{ "parquet" if embeds else "jsonl" }}, path: out/{{ name }}{{ ", drop: [text]" if documents and not embeds }}}
 {% if embeds %}
     model: {engine: keras, preset: "hf://sentence-transformers/all-MiniLM-L6-v2"}
 {% else %}
@@ -85,7 +115,7 @@ targets:
     model: {engine: keras, preset: "hf://HuggingFaceTB/SmolLM2-135M-Instruct"}
 {% endif %}
 {% if draft and draft.limit %}
-    # For the whole file, remove this and raise `max_calls`. `rowpact plan` says how far.
+    # For the whole source, remove this and raise `max_calls`. `rowpact plan` says how far.
     limit: {{ draft.limit }}
 {% endif %}
 {% if cookiecutter.dataflow %}

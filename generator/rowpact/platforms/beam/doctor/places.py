@@ -26,8 +26,6 @@ from rowpact.runtime.beam.flags import Flags
 from rowpact.runtime.beam.storage import files_under, open_file
 from rowpact.runtime.beam.streaming.topic import looking_up
 from rowpact.runtime.core.rows import REJECT_COLUMNS, Row
-from rowpact.runtime.io.naming import data_files
-from rowpact.runtime.io.source import Split
 
 FIRST_ROWS = 100
 SOURCE_FIX = "correct the target's `source` or the spec's `input`, or get the right to read it"
@@ -86,9 +84,7 @@ def _check_source(job: Job[BeamTarget], make_read: Callable[[], Any]) -> str:
 
 
 def _stored_rows(job: Job[BeamTarget], source: Any) -> Iterator[Row]:
-    for name in data_files(source.path, files_under):
-        with open_file(name) as stream:
-            yield from source.read(Split(name), stream, job.input)
+    yield from source.read_all(source.files(files_under), open_file, job.input)
 
 
 def _judge_rows(job: Job[BeamTarget], rows: list[Row]) -> str:
