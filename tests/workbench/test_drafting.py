@@ -15,7 +15,9 @@ from rowpact.workbench.evaluation.labels import read_labels
 from rowpact.workbench.scaffold import survey
 from rowpact.workbench.scaffold.headers import csv_shape
 from rowpact.workbench.trial.rows import first_rows
+from tests.support.pdfs import encrypted_pdf, pdf
 from tests.support.project import rowpact
+from tests.support.workbooks import workbook
 from tests.workbench.reports import refusal
 
 CLEAN = 'id,Review Text,stars\n1,"Good, cheap",5\n2,Bad,1\n'
@@ -27,7 +29,7 @@ def drafted(folder, name, content, *flags):
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     result = rowpact(folder, "new", "shop", "--from", name, *flags)
     assert result.exit_code == 0, result.output
-    (job,) = load_jobs([folder / "shop/specs"])
+    job, *_ = load_jobs([folder / "shop/specs"])
     rows = first_rows(job, None)
     assert [row.reject for row in rows if row.reject] == []
     return job, [row.values for row in rows], result.stdout
@@ -167,7 +169,10 @@ def test_plain_text(tmp_path):
         ("a.csv", b"PK\x03\x04\xff", "Excel workbook"),
         ("a.json", b'[{"a": 1}]', "not JSON Lines"),
         ("a.parquet", b"nope", "not Parquet"),
-        ("a.xlsx", b"PK", "cannot tell the format"),
+        ("a.xlsx", b"PK", "damaged workbook"),
+        ("a.xls", b"\xd0\xcf\x11\xe0", "old .xls"),
+        ("a.ods", b"PK", "cannot tell the format"),
+        ("a.pdf", b"%PDF-1.4", "cut short"),
     ],
 )
 def test_a_file_that_cannot_be_read_leaves_nothing(tmp_path, name, content, message):
@@ -261,3 +266,65 @@ def test_a_label_column_in_a_file_with_no_header(tmp_path):
 def test_the_prompt_reads_text_wherever_it_is(tmp_path, record):
     job, _, _ = drafted(tmp_path, "a.jsonl", json.dumps(record))
     assert [slot.column for slot in slots(job.steps[0].prompt)] == ["turns"]
+
+
+def test_a_workbook_is_drafted_from_its_fullest_sheet(tmp_path):
+    table = [["ID", "Review Text", "Day", "Price", "Zip", "Label"]]
+    table += [[n, f"Text {n}", date(2026, 3, n), 1.5, "007", "ab"[n % 2]] for n in range(1, 7)]
+    content = workbook(Cover=[["About"]], May=[["Reviews"], [], *table], June=table[:2])
+    job, rows, said = drafted(tmp_path, "a.xlsx", content)
+    assert rows[0] == {
+        "id": 1,
+        "review_text": "Text 1",
+        "day": "2026-03-01",
+        "price": 1.5,
+        "zip": "007",
+    }
+    assert len(rows) == 6 and "reads May" in said
+    assert ",xlsx]" in (tmp_path / "shop/requirements.txt").read_text()
+    assert len(read_labels(job, tmp_path / "a.xlsx", {}).rows) == 6
+    (other := tmp_path / "labels.xlsx").write_bytes(workbook([["id", "label"], [2, "b"]]))
+    assert read_labels(job, other, {}).expected == [{"label": "b"}]
+    assert survey.survey_file(tmp_path / "a.xlsx", "utf-8", sheet="june").rows == 1
+
+
+@pytest.mark.parametrize(
+    ("layout", "kind"),
+    [("[%s, %s]", "json"), ('{"n": 2, "data": {"rows": [%s, %s]}}', "json"), ("%s\n%s", "jsonl")],
+)
+def test_a_json_file_is_drafted_as_what_it_holds(tmp_path, layout, kind):
+    records = [{"id": n, "text": "a b", "parts": [{"n": 0.5}]} for n in range(2)]
+    labelled = [json.dumps(record | {"mood": "ab"[record["id"]]}) for record in records]
+    job, rows, _ = drafted(tmp_path, "a.json", layout % tuple(labelled), "--label", "mood")
+    assert (job.target.source.type, rows) == (kind, records)
+    assert read_labels(job, tmp_path / "a.json", {}).expected == [{"mood": "a"}, {"mood": "b"}]
+
+
+@pytest.mark.parametrize(
+    ("words", "flags", "kinds"),
+    [
+        (5, ["--task", "extract"], ["model"]),
+        (900, ["--task", "classify"], ["split", "model", "collect"]),
+        (900, ["--task", "generate"], ["split", "model", "collect"]),
+        (900, ["--task", "embed"], ["split", "model"]),
+        (900, ["--platform", "databricks-sql"], ["model"]),
+    ],
+)
+def test_a_folder_of_documents_is_drafted(tmp_path, words, flags, kinds):
+    (tmp_path / "My Deals/2026").mkdir(parents=True)
+    for name in ("a.pdf", "2026/B.PDF", "logo.png"):
+        (tmp_path / "My Deals" / name).write_bytes(pdf("word " * words))
+    job, rows, said = drafted(tmp_path, "My Deals", None, *flags)
+    assert [row["path"] for row in rows] == ["data/My_Deals/2026/B.PDF", "data/My_Deals/a.pdf"]
+    assert [stage.kind for stage in job.stages] == kinds
+    assert "Left out: 1 file" in said
+    assert ",pdf" in (tmp_path / "shop/requirements.txt").read_text()
+
+
+def test_a_draft_says_which_documents_a_run_will_reject(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.txt").write_text("Fine")
+    (tmp_path / "in/b.pdf").write_bytes(encrypted_pdf())
+    said = " ".join(rowpact(tmp_path, "new", ".", "--from", "in").stdout.split())
+    assert "in/b.pdf: the PDF is encrypted" in said and "would fail the run" in said
+    assert not (tmp_path / "data/in").exists()

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:eab502509c8e"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:10bf9b126c7f"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:eab502509c8e"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:10bf9b126c7f"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

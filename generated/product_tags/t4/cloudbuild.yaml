@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:974a19b4ccc5"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:d2c608f805ce"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:974a19b4ccc5"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:d2c608f805ce"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

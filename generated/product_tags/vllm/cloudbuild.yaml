@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:289cf4fecb42"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:07b5bf77e586"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:289cf4fecb42"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:07b5bf77e586"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:70449143e67d"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:401493248fae"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:70449143e67d"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:401493248fae"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -108,7 +108,7 @@ class DocumentSource(FileSource):
 
     def files(self, files_under: Callable[[str], Iterable[str]], root: str = "") -> list[str]:
         """*.pdf also takes X.PDF, as scanners name their files."""
-        path = os.path.join(root, self.path) if root else self.path
+        path = os.path.join(root, self.path)
         return data_files(path, files_under, root, any_case=True)[: self.limit]
 
     def named_values(

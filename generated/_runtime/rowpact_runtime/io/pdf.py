@@ -6,6 +6,7 @@ process of its own, and a process that dies costs only the file that it was read
 
 import atexit
 import faulthandler
+import math
 import os
 import pickle
 import subprocess
@@ -23,6 +24,7 @@ PAGE_SECONDS = 30
 FILE_SECONDS = 600
 MEMORY_BYTES = 2 * 2**30
 END_MARK_WITHIN = 2048  # Readers allow some stray bytes after a PDF's end mark.
+ANGLES_SAMPLED = 15
 TIMED_OUT = 1  # The exit status that faulthandler gives.
 SERVE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
@@ -152,6 +154,7 @@ def _document_text(content: bytes) -> Extracted:
     deadline = time.monotonic() + FILE_SECONDS
     _allow_time(deadline)
     with closing(pypdfium2.PdfDocument(content)) as document:
+        document.init_forms()
         if (count := len(document)) > MAX_PAGES:
             return Extracted(
                 problem=f"the PDF has {count:,} pages, over the limit of {MAX_PAGES:,}"
@@ -159,7 +162,7 @@ def _document_text(content: bytes) -> Extracted:
         texts, pictures, characters = [], 0, 0
         for number in range(count):
             _allow_time(deadline)
-            with closing(document[number]) as page:
+            with closing(_page(document, number)) as page:
                 if text := _page_text(page):
                     texts.append(text)
                 elif any(page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])):
@@ -183,8 +186,31 @@ def _allow_time(deadline: float) -> None:
     faulthandler.dump_traceback_later(seconds, exit=True)
 
 
+def _page(document: Any, number: int) -> Any:
+    """What is typed into a form is not part of a page's text until the page is flattened."""
+    if document.formenv:
+        with closing(document[number]) as page:
+            page.flatten()
+    return document[number]
+
+
 def _page_text(page: Any) -> str:
     with closing(page.get_textpage()) as characters:
-        text = characters.get_text_bounded()
-    # PDFium writes \x02 for a hyphen at the end of a line, and leaves out the line break.
-    return text.replace("\r\n", "\n").replace("\x02", "-\n").replace("\0", "").strip()
+        text, upright = characters.get_text_range(), _upright_rotation(characters)
+    if upright != page.get_rotation():  # PDFium jumbles text that is shown on its side.
+        page.set_rotation(upright)
+        with closing(page.get_textpage()) as characters:
+            text = characters.get_text_range()
+    # PDFium writes U+FFFE for a hyphen at the end of a line, and leaves out the line break.
+    return text.replace("\r\n", "\n").replace("\ufffe", "-\n").replace("\0", "").strip()
+
+
+def _upright_rotation(characters: Any) -> int:
+    """The rotation of the page, in degrees, under which most of its text reads upright."""
+    from pypdfium2.raw import FPDFText_GetCharAngle, FPDFText_IsGenerated
+
+    count = characters.count_chars()
+    sample = range(0, count, count // ANGLES_SAMPLED + 1)
+    drawn = [index for index in sample if not FPDFText_IsGenerated(characters, index)]
+    quarters = [round(FPDFText_GetCharAngle(characters, i) / (math.pi / 2)) for i in drawn]
+    return -90 * max(quarters, key=quarters.count, default=0) % 360

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -13,7 +14,7 @@ from ..core.columns import Column, Values, fold_name
 from ..core.engine import RunStopped
 from ..core.rows import Row
 from ..core.spellings import Spelling
-from .naming import folder_values, printable
+from .naming import data_files, folder_values, printable
 
 SPLIT_BYTES = 32 * 2**20
 MAX_ROW_CHARACTERS = 64 * 2**20
@@ -53,6 +54,10 @@ class FileSource:
     may_lack: tuple[str, ...] = ()  # Nullable columns whose absence is never a mistake.
 
     omits_nulls: ClassVar[bool] = False  # Whether a row may leave out a column that is null.
+
+    def files(self, files_under: Callable[[str], Iterable[str]], root: str = "") -> list[str]:
+        """A relative path starts at `root`."""
+        return data_files(os.path.join(root, self.path), files_under, root)
 
     def splits(self, name: str, size: int, open_file: Opener) -> Iterable[Split]:
         return [Split(name)]

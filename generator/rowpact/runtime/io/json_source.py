@@ -106,10 +106,10 @@ class Scanner:
             try:
                 _, end = LENIENT_JSON.raw_decode(self.held, self.position)
             except json.JSONDecodeError as error:
-                is_cut = error.msg.startswith("Unterminated") or self._is_near_end(error.pos)
-                if is_cut and self._read_more():
+                is_open = error.msg.startswith("Unterminated")
+                if (is_open or self._is_near_end(error.pos)) and self._read_more():
                     continue
-                self.position = error.pos
+                self.position = len(self.held) if is_open else error.pos
                 raise self.invalid(error.msg.lower().removesuffix(" at")) from None
             except RecursionError:
                 raise self.invalid("it is nested too deeply") from None
