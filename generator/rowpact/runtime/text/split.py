@@ -22,11 +22,11 @@ from ..engines.keras.files import hub_token_counter
 
 SECTION_PIECES = 12  # The longest section. Each ends in a piece that may be part empty.
 CHARACTERS_A_TOKEN = 4  # This sizes the sections alone.
-# Where a section may start, the best first: a paragraph, a sentence, a line or a word.
+# Where a section may start, the best first: a paragraph, a line, a sentence or a word.
 SECTION_STARTS = (
     re.compile(r"\n[^\S\n]*\n\s*"),
-    re.compile(r"[.!?।؟]\s+|[。！？]\s*"),
     re.compile(r"\n\s*"),
+    re.compile(r"[.!?।؟]\s+|[。！？]\s*"),
     re.compile(r"\s+"),
 )
 HASHED_CHARACTERS = 48
