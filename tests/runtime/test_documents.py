@@ -35,6 +35,7 @@ TEXT = "Café terms\napply inter-\nnationally.\n\nPage two"
             pdf("Café terms\napply inter-\nnationally.", "Page two", page_keys=b"/Rotate 90"),
         ),
         ("a.txt", TEXT.encode()),
+        ("a.txt", TEXT.encode() + b" \n\n"),
         ("a.md", TEXT.replace("\n", "\r\n").encode("utf-8-sig")),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

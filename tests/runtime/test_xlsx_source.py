@@ -78,6 +78,14 @@ def test_a_missing_column_is_reported_for_the_nearest_sheet():
         read(XlsxSource("f"), content)
 
 
+def test_a_cell_that_is_merged_down_belongs_to_each_row():
+    rows = [CLEAN[0], ["a", "Good"], [], ["b"], ["c"], ["d", "Bad"], ["e"]]
+    content = workbook(rows, lambda book: [book["Data"].merge_cells(r) for r in ("B2:B4", "B6:C7")])
+    columns = [Column("id", "string"), Column("review_text", "string", nullable=True)]
+    expected = [("a", "Good"), ("b", "Good"), ("c", None), ("d", "Bad"), ("e", "Bad")]
+    assert read(XlsxSource("f"), content, columns) == expected
+
+
 def test_options_are_those_of_csv():
     assert read(XlsxSource("f", header=False), workbook(CLEAN[1:])) == ROWS
     assert read(XlsxSource("f"), gzip.compress(workbook(CLEAN)), name="f.xlsx.gz") == ROWS

@@ -167,7 +167,7 @@ def test_plain_text(tmp_path):
         ("a.csv", b"ham,See you at six\nspam,Win\n", "--header or --no-header"),
         ("a.csv", b'id,text\n1,"good\n2,is 5"\n', "--no-quoted"),
         ("a.csv", b"PK\x03\x04\xff", "Excel workbook"),
-        ("a.json", b'[{"a": 1}]', "not JSON Lines"),
+        ("a.json", b"[1, 2]", "not of objects"),
         ("a.parquet", b"nope", "not Parquet"),
         ("a.xlsx", b"PK", "damaged workbook"),
         ("a.xls", b"\xd0\xcf\x11\xe0", "old .xls"),

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:10bf9b126c7f"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:20f28f5d0277"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:10bf9b126c7f"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:20f28f5d0277"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -94,7 +94,7 @@ def _plain_text(content: bytes, encoding: str) -> Extracted:
         return Extracted(problem=not_text)
     if len(text) > MAX_ROW_CHARACTERS:
         return Extracted(problem=f"its text is over the limit of {MAX_ROW_CHARACTERS // 2**20} MB")
-    return Extracted(text) if text.strip() else Extracted(problem="the file has no text")
+    return Extracted(text.rstrip()) if text.strip() else Extracted(problem="the file has no text")
 
 
 def usable_cores() -> int:

@@ -5,6 +5,7 @@ import os
 import re
 import warnings
 import zipfile
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, time
@@ -22,6 +23,8 @@ MAX_ROWS = 1_048_576  # Excel's own limit.
 MAX_PACKING = 200
 HARMLESS_BYTES = 16 * 2**20
 RECALCULATE = re.compile(rb"fullCalcOnLoad=.(1|true)")
+MERGED = re.compile(rb"mergeCell ref=.([A-Z]{1,3})([0-9]{1,7}):[A-Z]{1,3}([0-9]{1,7})\D")
+CHUNK_BYTES, OVERLAP_BYTES = 2**20, 64
 ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-Fa-f])_")
 ERROR = re.compile(r"#[A-Z0-9/_]{1,20}[!?]?")
 UNSAVED = "is a formula with no saved value: open the workbook in a spreadsheet program and save it"
@@ -126,6 +129,30 @@ class Sheet:
         if isinstance(value, datetime) and value.time() == time():
             return value.date()
         return value
+
+    def is_merged_upward(self, row: int, column: int) -> bool:
+        """Whether a cell is joined to the one above, which then holds the value of both."""
+        spans = self._merged_rows.get(column, [])
+        before = bisect_left(spans, (row, 0))
+        return before > 0 and row <= spans[before - 1][1]
+
+    @cached_property
+    def _merged_rows(self) -> dict[int, list[tuple[int, int]]]:
+        """The first and last row of each merge, by its first column.
+
+        Merges are listed after the last row, and openpyxl gives them only if it holds every cell.
+        """
+        from openpyxl.utils import column_index_from_string
+
+        spans: dict[int, set[tuple[int, int]]] = {}
+        with self.book.explained(), self.book.values[self.name]._get_source() as xml:
+            held = b""
+            while chunk := xml.read(CHUNK_BYTES):
+                held = held[-OVERLAP_BYTES:] + chunk
+                for letters, first, last in MERGED.findall(held):
+                    column = column_index_from_string(letters.decode())
+                    spans.setdefault(column, set()).add((int(first), int(last)))
+        return {column: sorted(found) for column, found in spans.items()}
 
     def _has_formula(self, cell: Any) -> bool:
         """openpyxl gives values or formulas, so a second pass follows as far as it is needed."""

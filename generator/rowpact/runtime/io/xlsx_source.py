@@ -66,11 +66,16 @@ class XlsxSource(CsvSource):
             positions = self._stated_positions(columns, given)
         held = [(column, positions[column.name]) for column in columns if column.name in positions]
         sheet = Sheet(book, table.sheet, max(len(names), max(positions.values(), default=0) + 1))
+        above: Values = {}
         for number, cells in islice(enumerate(sheet, 1), table.layout.lines, None):
             found = {c.name: self._value(c, sheet.value(cells[n]), cells[n]) for c, n in held}
             is_blank = not any(cell_text(cell.value).strip() for cell in cells)
             if is_blank and not any(isinstance(value, Violation) for value in found.values()):
                 continue
+            for column, position in held:
+                if found[column.name] is None and sheet.is_merged_upward(number, position + 1):
+                    found[column.name] = above.get(column.name)
+            above = found
             place = Place(table.label, 0, "row", number)
             if self.header and [cell.value or "" for cell in cells] == names:
                 yield unreadable_row(columns, ",".join(names), place, "the header is repeated")
