@@ -22,9 +22,12 @@ sync:
   - ../../_runtime/rowpact_runtime/spark/answers.py
   - ../../_runtime/rowpact_runtime/spark/contract.py
   - ../../_runtime/rowpact_runtime/spark/gates.py
+  - ../../_runtime/rowpact_runtime/spark/ledger.py
+  - ../../_runtime/rowpact_runtime/spark/output.py
   - ../../_runtime/rowpact_runtime/spark/readers.py
   - ../../_runtime/rowpact_runtime/spark/rows.py
   - ../../_runtime/rowpact_runtime/spark/run.py
+  - ../../_runtime/rowpact_runtime/spark/session.py
   - ../../_runtime/rowpact_runtime/spark/sql.py
   - ../../_runtime/rowpact_runtime/spark/tables.py
 resources:

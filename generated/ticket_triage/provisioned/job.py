@@ -13,7 +13,8 @@ sys.path.insert(0, str(Path(sys._getframe().f_code.co_filename).parent / "../../
 from rowpact_runtime.core.columns import Column
 from rowpact_runtime.spark.answers import ModelStep
 from rowpact_runtime.spark.gates import Limits
-from rowpact_runtime.spark.run import Job, Run, ai_query
+from rowpact_runtime.spark.run import Run, ai_query
+from rowpact_runtime.spark.session import Job
 from rowpact_runtime.spark.tables import Tables
 
 

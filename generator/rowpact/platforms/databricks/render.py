@@ -63,7 +63,7 @@ def _python(job: DatabricksJob) -> str:
     }
     settings = {"tables": batch.tables, "input": job.input, "limits": batch.limits}
     settings |= {"chunk_size": batch.chunk_size} | {k: v for k, v in optional.items() if v}
-    declared = Call("spark.run", "Job", keywords=settings)
+    declared = Call("spark.session", "Job", keywords=settings)
     calls = [_ai_query(stage) for stage in batch.stages]
     helpers = [Call("spark.run", "Run")]
     if job.target.limit:

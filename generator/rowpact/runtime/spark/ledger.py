@@ -1,0 +1,120 @@
+"""How job.py finds its answers in the ledger, and adds the others to it."""
+
+import math
+from collections.abc import Iterator
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from ..core.gate import TRIAL_CALLS
+from .answers import (
+    ModelStep,
+    opened,
+    outcome,
+    parsed,
+    reply_parts,
+    said,
+    unwrapped,
+    verdict,
+)
+from .rows import (
+    request_hash,
+    request_identity,
+    requests,
+)
+from .session import Session, stop_unless, with_columns
+from .sql import aliased, table_name
+from .tables import (
+    CALL_COLUMNS,
+    IS_TRUSTED,
+    IS_UNANSWERED,
+    NEWEST_ENTRY,
+    chunk_number,
+    entry,
+)
+
+
+class Ledger:
+    def __init__(self, session: Session) -> None:
+        self.session, self.spark, self.job = session, session.spark, session.job
+        self.tables, self.limits = self.job.tables, self.job.limits
+        self.output, self.rejects, self.ledger = map(table_name, self.tables.written)
+        self.requests, self.calls = self.tables.work("requests"), self.tables.work("calls")
+        self.steps: list[ModelStep] = []
+
+    def new_calls(self, step: ModelStep, prompts: DataFrame) -> Iterator[DataFrame]:
+        """The distinct requests that the ledger has no answer to, a chunk at a time.
+
+        Record each chunk before taking the next. The first is a trial, which can stop the run.
+        """
+        self._list_requests(step, prompts)
+        self._list_calls(step)
+        calls = self.spark.table(self.calls).where(F.col("_step") == step.name)
+        stop_unless(self.limits.budget(f"step {step.name}"), calls)
+        chunks = sorted(row["_chunk"] for row in calls.select("_chunk").distinct().collect())
+        for number, chunk in enumerate(chunks, 1):
+            print(f"{step.name}: chunk {number} of {len(chunks)}", flush=True)
+            batch = calls.where(F.col("_chunk") == chunk)
+            if step.sensitive:  # Its prompts are never stored, so they are made again.
+                texts = prompts.selectExpr(f"{request_hash(step)} AS _hash", "_request").distinct()
+                yield batch.join(texts, "_hash")
+            else:
+                yield batch.withColumnRenamed("_prompt", "_request")
+            if number == 1 and len(chunks) > 1:
+                fresh = batch.where(~F.col("_is_repeat")).select("_hash")
+                bad = self.verdicts(step).join(fresh, "_hash").where("_problem IS NOT NULL")
+                stop_unless(self.limits.trial(step), bad)
+
+    def record(self, step: ModelStep, replies: DataFrame) -> None:
+        """One commit to the ledger. A filter or a join here could call the model twice a row."""
+        outcomes = with_columns(replies, reply_parts(), opened(step), outcome(step))
+        outcomes.selectExpr(*entry(step)).write.insertInto(self.ledger)
+
+    def _list_requests(self, step: ModelStep, prompts: DataFrame) -> None:
+        groups = prompts.groupBy(*request_identity(step))
+        facts = requests(step)
+        gathered = {column: facts.pop(column) for column in ("_values", "_row_ids")}
+        distinct = groups.agg(*map(F.expr, aliased(gathered))).selectExpr(
+            *aliased(facts), *gathered
+        )
+        if self.steps:
+            distinct.write.insertInto(self.requests)
+        else:
+            self.session.replace(self.requests, distinct)
+        self.steps.append(step)
+
+    def _list_calls(self, step: ModelStep) -> None:
+        answers = self.answers().where(F.col("_step") == step.name)
+        needed = answers.where(IS_UNANSWERED)
+        if self.session.options.retry_rejects:
+            # The rejects of a format 1 ledger name an entry by the hash that it is filed under.
+            rejected = self.spark.table(self.rejects).selectExpr("request_hash AS _rejected")
+            for key in ("_hash", "_entry.request_hash"):
+                retried = answers.join(rejected, F.expr(f"_rejected = {key}"), "left_semi")
+                needed = needed.union(retried)
+            needed = needed.dropDuplicates(["_hash"])
+        needed = needed.withColumn("_is_repeat", F.col("_entry").isNotNull())
+        chunks = math.ceil(max(needed.count() - TRIAL_CALLS, 1) / self.job.chunk_size)
+        first = needed.orderBy("_is_repeat", "_hash").limit(TRIAL_CALLS)
+        calls = needed.join(first.selectExpr("_hash", "0 AS _trial"), "_hash", "left")
+        calls.selectExpr(*CALL_COLUMNS, f"{chunk_number(chunks)} AS _chunk").write.insertInto(
+            self.calls
+        )
+
+    def answers(self) -> DataFrame:
+        """Each request with its `_entry` in the ledger, if it has one."""
+        listed = self.spark.table(self.requests)
+        ledger = self.spark.table(self.ledger).where(IS_TRUSTED)
+        entries = (
+            listed.selectExpr("_step", "_hash", "explode(_hashes) AS _filed")
+            .join(ledger.alias("ledger"), F.expr("request_hash = _filed"))
+            .groupBy("_step", "_hash")
+            .agg(F.expr(f"{NEWEST_ENTRY} AS _entry"))
+        )
+        return listed.join(entries, ["_step", "_hash"], "left")
+
+    def verdicts(self, step: ModelStep) -> DataFrame:
+        answers = self.answers().where(F.col("_step") == step.name)
+        texts = with_columns(answers, said("_entry.answer"), unwrapped("_entry.status"))
+        judged = aliased(verdict(step))
+        return with_columns(texts, parsed(step)).selectExpr("_hash", "_status", "_answer", *judged)
