@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Protocol
 from .columns import Values
 from .conditions import Conditions, holds, value_at
 from .identity import digest
-from .rows import DROPPED, HELD, Row, rejected
+from .rows import DROPPED, HELD, Place, Row, rejected
 from .steps import Reject
 
 MOST_PIECES = 100_000  # That one step may make of one row.
@@ -129,7 +129,9 @@ class Collect:
         pieces: list[Row] = []
         for row in rows:
             if row.piece:
-                pieces.append(row)
+                # A piece that was rejected before an earlier `collect` has no held row.
+                if held and (row.is_live or _source(row) == _source(held)):
+                    pieces.append(row)
                 if not row.is_live:
                     yield row
                 continue
@@ -160,6 +162,14 @@ class Collect:
 
 def dropped(row: Row, key: Sequence[str]) -> Row:
     return row._replace(values={name: row.values[name] for name in key}, aside=DROPPED)
+
+
+def source_place(row: Row) -> Place:
+    return row.place._replace(indexes=())
+
+
+def _source(row: Row) -> tuple[str, int, Place]:
+    return row.identity, row.copy, source_place(row)
 
 
 def _without(values: Values, names: Sequence[str]) -> Values:
