@@ -170,7 +170,6 @@ def test_two_targets_share_a_ledger_in_every_command(project, server):
     assert project.cli("validate").exit_code == 0
     assert report(project, "plan", "-t", "second")["steps"][0]["calls"] == 0
     assert report(project, "run", "-t", "second")["reused"] == 3
-    assert "which shares out/x_ledger" in project.run("--prune", status=1)
 
 
 def test_places_that_overlap_are_found_before_any_run(project, tmp_path):

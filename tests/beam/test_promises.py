@@ -279,5 +279,6 @@ def test_metrics_reach_the_runner(project, monkeypatch):
         return {c.key.metric.name: c.result for c in found["counters"] if c.result}
 
     rows = {"rows_in": 21, "rows_out": 20, "rejected.input": 1}
-    assert counters() == rows | {"calls.ask": 20, "tokens_in": 60, "tokens_out": 40}
-    assert counters() == rows | {"ledger_hits": 20}
+    tokens = {"tokens_in": 60, "tokens_out": 40, "tokens_in.ask": 60, "tokens_out.ask": 40}
+    assert counters() == rows | tokens | {"calls.ask": 20}
+    assert counters() == rows | {"ledger_hits": 20, "reused.ask": 20}

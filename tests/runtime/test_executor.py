@@ -17,7 +17,7 @@ from rowpact.runtime.core.ledger import Entry
 from rowpact.runtime.core.prompts import Slot
 from rowpact.runtime.core.rows import Place, Row
 from rowpact.runtime.core.steps import Step
-from rowpact.runtime.io.ledger_files import encode_entries, indexed, read_entries
+from rowpact.runtime.io.ledger_files import Wanted, encode_entries, indexed, read_entries
 
 STEP = Step(name="s", prompt=(Slot("text"),), format="text", output=(Column("reply", "string"),))
 
@@ -168,7 +168,10 @@ def test_merged_files_give_the_same_entries_with_any_index(files, numbers, cut):
     content, index = indexed(encode_entries(entries) + torn for entries in files)
     expected = {entry for entries in files for entry in entries if entry.key in keys}
     for given_index in (index, index[:cut], b""):
-        assert set(read_entries(io.BytesIO(content), len(content), given_index, keys)) == expected
+        found = read_entries(
+            io.BytesIO(content), len(content), io.BytesIO(given_index), Wanted("key", keys)
+        )
+        assert set(found) == expected
 
 
 def test_an_index_spares_reading_the_other_answers():
@@ -176,9 +179,13 @@ def test_an_index_spares_reading_the_other_answers():
         def read(self, *_):
             raise AssertionError("the whole file was read")
 
-    entries = [Entry(digest(str(n)), 1.0, str(n), "ok") for n in range(1000)]
+    entries = [
+        Entry(digest(str(n)), 1.0, str(n), "ok", inputs=digest(str(-n))) for n in range(1000)
+    ]
     content, index = indexed([encode_entries(entries)])
-    assert list(read_entries(Metered(content), len(content), index, {digest("7")})) == [entries[7]]
+    for wanted in (Wanted("key", [digest("7")]), Wanted("inputs", [digest("-7")])):
+        found = read_entries(Metered(content), len(content), io.BytesIO(index), wanted)
+        assert list(found) == [entries[7]]
 
 
 @pytest.mark.parametrize(

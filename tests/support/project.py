@@ -108,9 +108,9 @@ class Project:
         return [e for file in files for e in decode_entries(file.read_bytes().splitlines())]
 
     def stored(self, folder="out"):
-        """Every file's content, by path."""
+        """Every file's content, by path, but for the records that even a failed run adds."""
         return {
             p: p.read_bytes()
             for p in (self.root / folder).rglob("*")
-            if p.is_file() and p.name != ".lock"
+            if p.is_file() and p.name != ".lock" and not p.parent.name.endswith("_runs")
         }

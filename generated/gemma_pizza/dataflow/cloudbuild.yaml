@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6f38443704a5"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:1c5e6a3d5d3d"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6f38443704a5"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:1c5e6a3d5d3d"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

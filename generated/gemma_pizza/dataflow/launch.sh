@@ -5,7 +5,7 @@
 set -eu
 cd "$(dirname "$0")"
 
-if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6f38443704a5 \
+if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:1c5e6a3d5d3d \
   --project=my-project >/dev/null 2>&1; then
   gcloud builds submit ../.. \
     --config=cloudbuild.yaml \
@@ -14,7 +14,7 @@ if ! gcloud artifacts docker images describe us-central1-docker.pkg.dev/my-proje
 fi
 
 gcloud dataflow flex-template build gs://my-bucket/dataflow/templates/gemma-pizza-dataflow.json \
-  --image=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6f38443704a5 \
+  --image=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:1c5e6a3d5d3d \
   --sdk-language=PYTHON \
   --metadata-file=metadata.json \
   --project=my-project

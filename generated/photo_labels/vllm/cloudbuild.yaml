@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:20f28f5d0277"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:566075a28f4e"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:20f28f5d0277"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:566075a28f4e"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:d2c608f805ce"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:51cc00b7a784"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:d2c608f805ce"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:51cc00b7a784"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:07b5bf77e586"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:8024ff840f8d"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:07b5bf77e586"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:8024ff840f8d"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

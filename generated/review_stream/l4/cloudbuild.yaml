@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:401493248fae"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:09979272c75a"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:401493248fae"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:09979272c75a"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -11,6 +11,12 @@ SPEC_PATH = click.Path(exists=True, path_type=Path)
 specs_argument = click.argument("specs", nargs=-1, type=SPEC_PATH, metavar="[SPEC]...")
 spec_argument = click.argument("spec", required=False, type=SPEC_PATH)
 target_option = click.option("--target", "-t", help="A target's name. Optional if there is one.")
+ask_again_option = click.option(
+    "--ask-again",
+    multiple=True,
+    metavar="STEP",
+    help="Keep no answer of an earlier version of this `on_change: keep` step. May be repeated.",
+)
 var_option = click.option(
     "--var", "variables", multiple=True, metavar="NAME=VALUE", help="Set a run variable."
 )

@@ -1,7 +1,7 @@
 """One target of one spec, with its prompts, schemas and names worked out."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import dropwhile
@@ -12,6 +12,7 @@ from typing_extensions import TypeVar
 
 from rowpact.job.stages import Stage
 from rowpact.runtime.core.columns import Column, Values
+from rowpact.runtime.core.keeping import as_asked, check_ask_again
 from rowpact.runtime.core.steps import Step
 from rowpact.runtime.core.variables import Variable, resolve
 from rowpact.runtime.text.split import CountsTokens, Split, counted_by
@@ -95,6 +96,11 @@ class Job(Generic[T]):
             for s in self.stages
         )
         return replace(self, stages=stages, output=updated(self.output))
+
+    def asking_again(self, names: Collection[str]) -> "Job[T]":
+        """The job as a run with --ask-again takes it."""
+        check_ask_again(self.steps, names)
+        return self.with_steps(as_asked(step, names) for step in self.steps)
 
     @property
     def name(self) -> str:

@@ -1,9 +1,12 @@
 """From a valid spec to its jobs."""
 
+from dataclasses import replace
+
 from rowpact.job.job import Job
 from rowpact.job.stages import Stages
 from rowpact.spec.columns import to_columns
 from rowpact.spec.loader import SpecFile
+from rowpact.spec.modes import SinkWithMode
 
 
 def resolve(file: SpecFile) -> list[Job]:
@@ -25,5 +28,12 @@ def resolve(file: SpecFile) -> list[Job]:
             output=output,
             withheld=stages.withheld,
         )
-        jobs.append(job)
+        has_provenance = isinstance(target.sink, SinkWithMode) and target.sink.provenance
+        jobs.append(_with_provenance(job) if has_provenance else job)
     return jobs
+
+
+def _with_provenance(job: Job) -> Job:
+    steps = [replace(step, provenance=True) for step in job.published_steps]
+    added = (column for step in steps for column in step.provenance_columns)
+    return replace(job.with_steps(steps), output=(*job.output, *added))

@@ -158,6 +158,7 @@ def _model_step(step: StepSpec, scope: Scope) -> Step:
         output=output,
         parameters=Parameters(**dict(step.parameters)),
         allow_truncated=step.allow_truncated,
+        keeps=step.on_change == "keep",
         sensitive=any(column.name in scope.withheld for column in used),
     )
 

@@ -13,6 +13,10 @@ INSTEAD = "a beam target that reads files or a table has"
 
 def check_answers(job: Job) -> Iterator[Problem]:
     can, target = capabilities_of(job), job.target
+    if not can.keeps_answers:
+        for step in (step for step in job.steps if step.keeps):
+            message = f"target `{job.target_name}` has no `on_change: keep`: {INSTEAD}"
+            yield Problem(job.step_path(step.name, "on_change"), message)
     if isinstance(target.sink, SinkWithMode) and target.sink.provenance and not can.has_provenance:
         message = f"this target has no `provenance`: {INSTEAD}"
         yield Problem(job.key_path("sink", "provenance"), message, at_key=True)

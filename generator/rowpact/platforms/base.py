@@ -34,6 +34,7 @@ class Capabilities:
     # Where answers are recorded. Without a ledger, equal prompts do not share a call either.
     ledger: str | None = None
     ledger_folder: Path | None = None  # The same place, if it is a folder on this machine.
+    sink: str | None = None  # As the ledger's notes of runs name it.
     folders: tuple[WrittenFolder, ...] = ()
     rejects_repeated_keys: bool = True
     limit_by_key: bool = False  # `limit` takes the lowest keys, and not the first rows.

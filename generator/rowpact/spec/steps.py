@@ -84,6 +84,11 @@ class StepSpec(SpecModel):
         None, description="How the model answers: text for one string column, otherwise json."
     )
     allow_truncated: bool = Field(False, description="Keep a text answer that max_tokens cut off.")
+    on_change: Literal["ask_again", "keep"] = Field(
+        "ask_again",
+        description="After a change to the step or its model, whether a row whose inputs are "
+        "unchanged keeps its recorded answer.",
+    )
     output: Columns = Field(description="The columns that the step adds to each row.")
 
     @property

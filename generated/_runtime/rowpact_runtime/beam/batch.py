@@ -1,14 +1,16 @@
 """What a batch pipeline writes, and the limits that it keeps."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from ..core.columns import Column, Values
-from ..core.ledger import Entry, LastRun, Namespaces
+from ..core.cost import Price
+from ..core.ledger import Entry, Erasure, Namespaces
 from ..core.rows import REJECT_COLUMNS, Row, reject_record
 from ..core.steps import Flow
+from ..core.summary import Summary
 from .flags import Flags
 
 
@@ -54,11 +56,25 @@ class Ledger(Protocol):
     def read(self, keys: Any, namespaces: Namespaces) -> Any:
         """(entry, whether `eval` kept it) pairs. `keys` holds one set of keys, or None for all."""
 
+    def read_by_inputs(self, inputs: Any) -> Any:
+        """The entries of any namespace. `inputs` holds one set of hashes, or None for all."""
+
     def record(self, namespace: str, entries: list[Entry], shard: str) -> Any:
         """Add entries for good. Return a receipt for `keep_only`."""
 
     def recall(self, namespace: str, shard: str | None = None) -> Iterable[Entry]:
         """The entries that were recorded for one shard, or in the whole namespace."""
+
+    def answers(self) -> Iterable[tuple[str, Entry]]:
+        """Every answer, with its namespace."""
+
+    def bought(self, run_id: str) -> Iterable[Entry]:
+        """The step and the tokens of each reply that a run recorded, until it is compacted."""
+
+    def has_format_1(self) -> bool: ...
+
+    def erase(self, erasure: Erasure, shard: str) -> int:
+        """Return how many of the entries could not be deleted yet."""
 
     def reserve(self) -> AbstractContextManager[Callable[[], None]]:
         """Hold room for the answers in flight. Yield a function that frees it."""
@@ -88,6 +104,10 @@ class Replace:
     def for_run(self, batch: "Batch", flags: Flags) -> "Batch":
         return batch
 
+    def whole_sink(self, batch: "Batch") -> str:
+        """The sink, of which the run may write one partition."""
+        return str(batch.sink)
+
     def check(self, batch: "Batch") -> None:
         """Stop if this run's rows cannot join those that stay. It writes nothing."""
 
@@ -106,12 +126,31 @@ class Replace:
         batch.sink.publish(staged.output, batch.output, run_id)
 
 
+class RunLog(Protocol):
+    """Where the records of runs are kept. Any target of the spec may write there."""
+
+    def check(self, owner: str, role: str) -> None: ...
+
+    def claim(self, owner: str) -> None: ...
+
+    def write(self, record: Summary) -> None:
+        """Add the record, or replace the one that has its id."""
+
+    def find(self, run_id: str) -> Summary | None: ...
+
+    def latest(self, owner: str, most: int) -> list[Summary]:
+        """Newest first."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Batch(Flow):
     sink: Sink
     rejects: Sink
     ledger: Ledger
+    runs: RunLog
     max_calls: int
+    max_cost: float | None = None
+    prices: Mapping[str, Price] = field(default_factory=dict)  # By step.
     max_reject_rate: float
     max_shrink: float
     allow_empty: bool = False
@@ -125,9 +164,8 @@ class Run:
 
     batch: Batch
     flags: Flags
-    last_run: LastRun | None = None
+    history: Any = None  # A History, once the run has begun.
     source_rows: Any = None  # A PCollection of one number.
-    fingerprints: dict[str, str] = field(default_factory=dict)  # By step.
     held: Any = None  # The source rows that wait for the next `collect`.
     tallies: list[Any] = field(default_factory=list)
     receipts: list[Any] = field(default_factory=list)  # Of the entries that a prune keeps.

@@ -22,8 +22,10 @@ class Flags:
     prune: bool = False
     allow_shrink: bool = False
     events_file: str | None = None
+    ask_again: tuple[str, ...] = ()  # Steps that keep no answer of their earlier versions.
     vars: dict[str, Any] = field(default_factory=dict)  # The run variables' checked values.
     run_id: str = field(default_factory=_run_id)
+    started: float = field(default_factory=time.time)
 
     def report(self, message: str = "", **event: Any) -> None:
         """Give the event to the program that is watching, or else the message to the user."""

@@ -2,10 +2,11 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -13,16 +14,19 @@ from typing import Any
 import apache_beam as beam
 
 from ..core.engine import RunStopped
-from ..core.ledger import ROLES, Entry, Namespaces
+from ..core.ledger import ROLES, Entry, Erasure, Namespaces
 from ..io.ledger_files import (
     AnswerFile,
+    Wanted,
     answer_files,
+    decode_entries,
     encode_entries,
     eval_folders,
     index_path,
     indexed,
     new_file,
     read_entries,
+    without_keys,
 )
 from .storage import (
     check_folder,
@@ -66,6 +70,14 @@ class FileLedger:
             | "Read" >> beam.FlatMap(_found, beam.pvalue.AsSingleton(keys))
         )
 
+    def read_by_inputs(self, inputs: Any) -> Any:
+        return (
+            inputs
+            | "List" >> beam.FlatMap(lambda _: [f for f in _files(self.path) if f.holds_answers])
+            | beam.Reshuffle()
+            | "Read" >> beam.FlatMap(_found_by_inputs, beam.pvalue.AsSingleton(inputs))
+        )
+
     def record(self, namespace: str, entries: list[Entry], shard: str) -> str:
         path = new_file(f"{self.path}/{namespace}/{shard}")
         write_file(path, encode_entries(entries))
@@ -74,6 +86,37 @@ class FileLedger:
     def recall(self, namespace: str, shard: str | None = None) -> Iterator[Entry]:
         for file in _files(self.path, f"{namespace}/{shard}" if shard else namespace):
             yield from _entries(file, None)
+
+    def answers(self) -> Iterator[tuple[str, Entry]]:
+        for file in _files(self.path):
+            if file.holds_answers:
+                yield from ((file.namespace, entry) for entry in _entries(file, None))
+
+    def bought(self, run_id: str) -> Iterator[Entry]:
+        for file in _files(self.path):
+            if os.path.basename(os.path.dirname(file.path)).startswith(f"{run_id}-"):
+                yield from _entries(file, None)
+
+    def has_format_1(self) -> bool:
+        """No namespace holds both formats, so one line of each tells."""
+        for file in {f.namespace: f for f in _files(self.path) if f.holds_answers}.values():
+            with open_file(file.path) as stream:
+                if any(not entry.fingerprint for entry in decode_entries([stream.readline()])):
+                    return True
+        return False
+
+    def erase(self, erasure: Erasure, shard: str) -> int:
+        files = _files(self.path)
+        for namespace, keys in erasure.keys.items():
+            if survivors := erasure.survivors.get(namespace):
+                self._write_indexed(namespace, [encode_entries(survivors)])
+            for file in (file for file in files if file.namespace == namespace):
+                content = read_file(file.path)
+                if (rest := without_keys(content, keys)) != content:
+                    self._write_indexed(namespace, [rest])
+                    _remove([file])
+        delete_empty_folders(self.path)
+        return 0
 
     @contextmanager
     def reserve(self) -> Iterator[Callable[[], None]]:
@@ -112,34 +155,54 @@ class FileLedger:
 
     def _merge(self, files: Any) -> None:
         """The old files go last, so at every moment each answer is in at least one file."""
-        path = new_file(f"{self.path}/{files[0].namespace}")
         try:
             with ThreadPoolExecutor(READING_THREADS) as threads:
-                content, index = indexed(threads.map(read_file, [file.path for file in files]))
+                contents = threads.map(read_file, [file.path for file in files])
+                self._write_indexed(files[0].namespace, contents)
+        except RunStopped:
+            return  # The disk is full, or a runner is repeating this. The output is published.
+        _remove(files)
+        delete_empty_folders(f"{self.path}/{files[0].namespace}")
+
+    def _write_indexed(self, namespace: str, contents: Iterable[bytes]) -> None:
+        content, index = indexed(contents)
+        if not content:
+            return
+        path = new_file(f"{self.path}/{namespace}")
+        try:
             write_file(path, content, durable=True)
             write_file(index_path(path), index)
         except RunStopped:
-            # The disk is full, or a runner is repeating this. The output is published already.
             with suppress(RunStopped):
                 delete(files_under(path))
-            return
-        _remove(files)
-        delete_empty_folders(f"{self.path}/{files[0].namespace}")
+            raise
 
 
 def _files(ledger: str, within: str = "") -> list[AnswerFile]:
     return answer_files(ledger, files_under(f"{ledger}/{within}" if within else ledger))
 
 
-def _entries(file: AnswerFile, keys: Collection[str] | None) -> Iterator[Entry]:
-    index = read_file(file.index_path) if file.has_index and keys is not None else b""
-    with open_file(file.path) as stream:
-        yield from read_entries(stream, file.size, index, keys)
+def _entries(file: AnswerFile, wanted: Wanted | None) -> Iterator[Entry]:
+    with (
+        open_file(file.path) as stream,
+        open_file(file.index_path) if file.has_index and wanted else nullcontext() as index,
+    ):
+        yield from read_entries(stream, file.size, index, wanted)
+
+
+@lru_cache(1)
+def _wanted(field: Any, hashes: frozenset[str] | None) -> Wanted | None:
+    """A worker reads many files for the same hashes."""
+    return None if hashes is None else Wanted(field, hashes)
 
 
 def _found(listed: Any, keys: Any) -> Iterator[Any]:
     file, is_from_eval = listed
-    return ((entry, is_from_eval) for entry in _entries(file, keys))
+    return ((entry, is_from_eval) for entry in _entries(file, _wanted("key", keys)))
+
+
+def _found_by_inputs(file: Any, inputs: Any) -> Iterator[Any]:
+    return _entries(file, _wanted("inputs", inputs))
 
 
 def _groups_to_merge(files: list[AnswerFile]) -> Iterator[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from .engine import RunStopped
 from .fingerprint import PART_NAMES, Fingerprint
 from .ledger import LastRun
-from .steps import Reject
+from .steps import Reject, Step
 
 # Fewer new calls than this say little about a step.
 CALLS_TO_JUDGE = 100
@@ -17,6 +17,7 @@ TRIAL_CALLS = 256
 # An output of fewer source rows than this may shrink freely.
 SHRINK_FROM_ROWS = 100
 SHOWN_CHARACTERS = 300
+EXAMPLE = ", such as: "
 
 
 def shrinkage(rows: int, rows_before: int, max_shrink: float) -> str | None:
@@ -43,16 +44,19 @@ def check_budget(step: str, calls: int, max_calls: int, cause: str = "") -> None
 
 
 def cause_of_calls(
-    step: str, fingerprint: str, last_run: LastRun | None, ledger: str, counts: Mapping[str, int]
+    step: Step, fingerprint: str, last_run: LastRun | None, ledger: str, counts: Mapping[str, int]
 ) -> str:
     """What made a step's new calls necessary, or nothing if it is just new rows."""
-    before = last_run.fingerprints.get(step) if last_run else None
-    if before and before != fingerprint:
-        parts = Fingerprint.parse(fingerprint).changed_parts(Fingerprint.parse(before))
+    before = last_run.fingerprints.get(step.name) if last_run else None
+    parts = (
+        Fingerprint.parse(fingerprint).changed_parts(Fingerprint.parse(before)) if before else []
+    )
+    # A step that keeps its answers asks again only for those that break the new contract.
+    if parts := [part for part in parts if part == "form" or not step.keeps]:
         return " and ".join(PART_NAMES[part] for part in parts) + " changed since the last run"
-    if doubtful := counts.get(f"doubtful.{step}"):
+    if doubtful := counts.get(f"doubtful.{step.name}"):
         return f"an earlier rowpact may have spoiled {doubtful:,} recorded answers"
-    if before or counts.get("ledger_hits"):
+    if before or counts.get(f"reused.{step.name}"):
         return ""
     if last_run:
         return "the step is new"
@@ -74,7 +78,7 @@ def check_trial(step: str, rejects: Sequence[Reject], calls: int, max_reject_rat
     raise RunStopped(
         f"{len(rejects):,} of the first {calls:,} new answers of step {step} were rejected, and "
         f"max_reject_rate is {max_reject_rate:g}, so the rest were not asked. Most are "
-        f"`{example.reason}`, such as: {' '.join(example.detail.split())}{shown}"
+        f"`{example.reason}`{EXAMPLE}{' '.join(example.detail.split())}{shown}"
     )
 
 
@@ -124,6 +128,11 @@ def _shares_after_stages(
     for name, rejected in rejects.items():
         if passed := counts.get(f"passed.{name}"):
             yield rejected, passed, f"rows that came of step {name}"
+
+
+def without_example(message: str) -> str:
+    """The message without the reject that it shows, which may quote a row or an answer."""
+    return message.partition(EXAMPLE)[0]
 
 
 def by_prefix(counts: Mapping[str, int], prefix: str) -> dict[str, int]:

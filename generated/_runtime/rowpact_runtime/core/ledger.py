@@ -1,17 +1,23 @@
 """What a ledger holds, wherever it is kept. docs/ledger.md describes the format."""
 
 import json
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .engine import Answer, Status, Task
 from .fingerprint import answer_parameters, stated
 from .identity import digest
+from .steps import Step
 
 # What a ledger's mark or label calls it: today's format, then the older one.
 ROLES = ("ledger-v2", "ledger-v1")
 # The namespace in which each target notes its last successful run.
 RUNS = "runs"
+# The namespace in which runs note the answers that they used, where a prune needs to know.
+USES = "uses"
+STDOUT = "stdout"  # Targets that print their rows do not share a sink.
 
 
 class Entry(NamedTuple):
@@ -30,6 +36,9 @@ class Entry(NamedTuple):
     tokens_in: int = 0
     tokens_out: int = 0
     confidence: float | None = None
+    model: str = ""  # Its name in the spec.
+    target: str = ""  # Names the output that the answer went to. See LastRun.target.
+    kept: bool = False  # An earlier version of the step gave it, for the same inputs.
 
     @property
     def answer(self) -> Answer:
@@ -54,16 +63,68 @@ class Namespaces(NamedTuple):
 class LastRun(NamedTuple):
     """What a run compares itself with, to explain its new calls and to see its source shrink."""
 
+    owner: str
     sink: str
+    # The target that first wrote this output. It outlasts a renamed target and a moved sink.
+    target: str
     source_rows: int
     fingerprints: dict[str, str]  # By step.
+    columns: dict[str, list[str]]  # By step, those that its prompt uses.
+    notes_uses: bool
+    has_untouched: bool  # Published rows may use entries of format 1 that no run has reused.
 
     @classmethod
-    def of(cls, owner: str, entries: Iterable[Entry]) -> "LastRun | None":
+    def newest_first(cls, entries: Iterable[Entry]) -> "list[LastRun]":
         """`entries` are those of the namespace RUNS."""
-        own = (entry for entry in entries if entry.key == digest(owner))
-        entry = max(own, key=lambda entry: entry.at, default=None)
-        return cls(**json.loads(entry.text)) if entry else None
+        ordered = sorted(entries, key=lambda entry: entry.at, reverse=True)
+        return [cls(**json.loads(entry.text)) for entry in ordered]
 
-    def entry(self, owner: str, at: float) -> Entry:
-        return Entry(digest(owner), at, json.dumps(self._asdict()), "ok")
+    @classmethod
+    def of(cls, owner: str, sink: str, entries: Iterable[Entry]) -> "LastRun | None":
+        """The last run into this sink, or else the owner's last run into another."""
+        runs = cls.newest_first(entries)
+        into_sink = [run for run in runs if run.sink == sink != STDOUT]
+        return next(iter(into_sink or [run for run in runs if run.owner == owner]), None)
+
+    @classmethod
+    def after(
+        cls,
+        last: "LastRun | None",
+        owner: str,
+        sink: str,
+        steps: Sequence[Step],
+        has_format_1: Callable[[], bool],
+    ) -> "LastRun":
+        """The run that follows `last`, as it is known before its first row."""
+        return cls(
+            owner,
+            sink,
+            target=last.target if last else owner,
+            source_rows=0,
+            fingerprints={step.name: "" for step in steps},
+            columns={step.name: step.used_columns for step in steps},
+            notes_uses=False,
+            has_untouched=last.has_untouched if last else has_format_1(),
+        )
+
+    def entry(self, at: float) -> Entry:
+        return Entry(digest(self.owner), at, json.dumps(self._asdict()), "ok")
+
+
+def timestamp(seconds: float) -> str:
+    """A time as a row holds it, in whole seconds."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+@dataclass
+class Erasure:
+    """What to take out of a ledger, by namespace."""
+
+    keys: dict[str, set[str]] = field(default_factory=dict)  # Every entry of these goes.
+    # Those entries that stay after all. They are recorded anew before any is deleted.
+    survivors: dict[str, list[Entry]] = field(default_factory=dict)
+
+    def add(self, namespace: str, key: str, survivors: Iterable[Entry] = ()) -> None:
+        self.keys.setdefault(namespace, set()).add(key)
+        for entry in survivors:
+            self.survivors.setdefault(namespace, []).append(entry)

@@ -33,6 +33,12 @@ RUN_COLUMNS = (
     Column("ledger", "string"),
 )
 JSON_COLUMNS = ("variables", "rejected", "steps")
+RUN_ROLE = "runs"  # What the mark of a folder or table of records calls it.
+
+
+def spec_of(owner: str) -> str:
+    """Records are marked as their spec's, since each names its own target."""
+    return owner.partition(".")[0]
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,8 @@ class Summary:
     @classmethod
     def of_figures(cls, figures: Mapping[str, Any]) -> "Summary":
         known = {each.name: figures[each.name] for each in fields(cls) if each.name in figures}
-        return cls(**known | {"steps": tuple(StepFigures(**s) for s in figures.get("steps", ()))})
+        known["steps"] = tuple(StepFigures(**step) for step in figures.get("steps", ()))
+        return cls(**known)
 
     def row(self) -> Values:
         """The values of RUN_COLUMNS."""

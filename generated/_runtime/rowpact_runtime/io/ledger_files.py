@@ -11,14 +11,17 @@ import struct
 import uuid
 from collections.abc import Collection, Iterable, Iterator
 from itertools import accumulate, compress
-from typing import IO, NamedTuple
+from typing import IO, Literal, NamedTuple
 
-from ..core.ledger import ROLES, RUNS, Entry, Namespaces
+from ..core.ledger import ROLES, RUNS, USES, Entry, Namespaces
 
-ANSWERS = re.compile(rf"([0-9a-f]{{32}}|{RUNS})/(?:[^/]+/)?answers-[^/]*\.jsonl")
+ANSWERS = re.compile(rf"([0-9a-f]{{32}}|{RUNS}|{USES})/(?:[^/]+/)?answers-[^/]*\.jsonl")
 # Where `rowpact eval` keeps the answers that it paid for, in a folder for each format.
 EVAL_ANSWERS = "out/_eval_answers"
-KEY = re.compile(rb'"key": ?"([0-9a-f]{32})"')
+# An index has a column for each of these fields. A quote within a text is escaped, so none matches.
+INDEXED = {
+    name: re.compile(rb'"%b": ?"([0-9a-f]{32})"' % name.encode()) for name in ("key", "inputs")
+}
 DEFAULTS = Entry._field_defaults
 LINE_JSON = json.JSONEncoder(check_circular=False)
 
@@ -32,6 +35,21 @@ class AnswerFile(NamedTuple):
     @property
     def index_path(self) -> str:
         return index_path(self.path)
+
+    @property
+    def holds_answers(self) -> bool:
+        return self.namespace not in (RUNS, USES)
+
+
+class Wanted:
+    """The entries that have one of these hashes in this field."""
+
+    def __init__(self, field: Literal["key", "inputs"], hashes: Iterable[str]) -> None:
+        self.field, self.hashes = field, frozenset(hashes)
+        self.numbers = frozenset(map(_number, self.hashes))
+
+    def matches(self, line: bytes) -> bool:
+        return _hash_in(line, self.field) in self.hashes
 
 
 def answer_files(ledger: str, sizes: dict[str, int]) -> list[AnswerFile]:
@@ -82,49 +100,63 @@ def decode_entries(lines: Iterable[bytes]) -> Iterator[Entry]:
 
 
 def read_entries(
-    stream: IO[bytes], size: int, index: bytes, keys: Collection[str] | None
+    stream: IO[bytes], size: int, index: IO[bytes] | None, wanted: Wanted | None
 ) -> Iterator[Entry]:
-    """The entries of one file: those of `keys`, or all of them."""
-    if keys is None:
+    """The entries of one file: those that are wanted, or all of them."""
+    if wanted is None:
         return decode_entries(stream.read().splitlines())
-    offsets = _offsets(index, size, keys)
+    offsets = _offsets(index, size, wanted) if index else None
     if offsets is None:
         lines: Iterable[bytes] = stream.read().splitlines()
     else:
         lines = (_line_at(stream, offset) for offset in offsets)
-    return decode_entries(line for line in lines if _key_in(line) in keys)
+    return decode_entries(filter(wanted.matches, lines))
+
+
+def without_keys(content: bytes, keys: Collection[str]) -> bytes:
+    lines = content.splitlines(keepends=True)
+    return b"".join(line for line in lines if _hash_in(line, "key") not in keys)
 
 
 def indexed(contents: Iterable[bytes]) -> tuple[bytes, bytes]:
     """The lines of these files as one file, each line once, and the index of that file.
 
-    An index is 64-bit little-endian numbers: the first 64 bits of each line's key, then each
-    line's offset, then the file's size.
+    An index is 64-bit little-endian numbers: the file's size and its number of lines, then the
+    first 64 bits of each line's `key`, then those of each line's `inputs`, then each line's offset.
     """
-    keys = {line + b"\n": _key_in(line) for content in contents for line in content.splitlines()}
+    keys = {line + b"\n": _hash_in(line, "key") for each in contents for line in each.splitlines()}
     lines = [line for line, key in keys.items() if key]
-    numbers = [_key_number(key) for key in keys.values() if key]
-    numbers += accumulate(map(len, lines), initial=0)
+    *offsets, size = accumulate(map(len, lines), initial=0)
+    numbers = [size, len(lines), *(_number(key) for key in keys.values() if key)]
+    numbers += (_number(_hash_in(line, "inputs") or "0") for line in lines)
+    numbers += offsets
     return b"".join(lines), struct.pack(f"<{len(numbers)}Q", *numbers)
 
 
-def _offsets(index: bytes, size: int, keys: Collection[str]) -> list[int] | None:
-    """Where the lines of these keys start, or None if the file had better be read whole."""
-    count, rest = divmod(len(index), 16)
-    if rest != 8 or int.from_bytes(index[-8:], "little") != size or len(keys) > count:
+def _offsets(index: IO[bytes], size: int, wanted: Wanted) -> list[int] | None:
+    """Where the wanted lines start, or None if the file had better be read whole."""
+    file_size, count = struct.unpack("<2Q", index.read(16).ljust(16))
+    index.seek(0, os.SEEK_END)
+    if file_size != size or index.tell() != 16 + 24 * count or len(wanted.hashes) > count:
         return None
-    numbers = memoryview(index).cast("Q")
-    wanted = set(map(_key_number, keys))
-    return list(compress(numbers[count:-1], map(wanted.__contains__, numbers[:count])))
+
+    def column(position: int) -> memoryview:
+        index.seek(16 + 8 * count * position)
+        return memoryview(index.read(8 * count)).cast("Q")
+
+    hashes = column(list(INDEXED).index(wanted.field))
+    if wanted.numbers.isdisjoint(hashes):
+        return []
+    return list(compress(column(len(INDEXED)), map(wanted.numbers.__contains__, hashes)))
 
 
-def _key_in(line: bytes) -> str:
-    found = KEY.search(line)
+def _hash_in(line: bytes, field: str) -> str:
+    found = INDEXED[field].search(line)
     return found[1].decode() if found else ""
 
 
-def _key_number(key: str) -> int:
-    return int(key[:16], 16)
+def _number(digest: str) -> int:
+    return int(digest[:16], 16)
 
 
 def _line_at(stream: IO[bytes], offset: int) -> bytes:

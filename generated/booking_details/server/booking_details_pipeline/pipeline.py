@@ -11,6 +11,7 @@ from rowpact_runtime.beam.identify import Identify
 from rowpact_runtime.beam.ledger import FileLedger
 from rowpact_runtime.beam.publish import Publish
 from rowpact_runtime.beam.read import ReadFiles
+from rowpact_runtime.beam.records import RunFolder
 from rowpact_runtime.core.columns import Column
 from rowpact_runtime.core.engine import Parameters
 from rowpact_runtime.core.prompts import Slot
@@ -75,6 +76,7 @@ BATCH = Batch(
     sink=Folder("out/booking_details_server", Csv()),
     rejects=Folder("out/booking_details_server_rejects", Jsonl()),
     ledger=FileLedger("out/booking_details_server_ledger"),
+    runs=RunFolder("out/booking_details_server_runs"),
     max_calls=100000,
     max_reject_rate=0.1,
     max_shrink=0.5,

@@ -10,6 +10,7 @@ from rowpact_runtime.beam.folder import Folder
 from rowpact_runtime.beam.ledger import FileLedger
 from rowpact_runtime.beam.publish import Publish
 from rowpact_runtime.beam.read_inline import ReadInline
+from rowpact_runtime.beam.records import RunFolder
 from rowpact_runtime.cloud.gpus import OnGpus
 from rowpact_runtime.cloud.stored_model import StoredKerasModel
 from rowpact_runtime.core.columns import Column
@@ -44,6 +45,7 @@ BATCH = Batch(
     sink=Folder("gs://my-bucket/gemma_pizza", Jsonl()),
     rejects=Folder("gs://my-bucket/gemma_pizza_rejects", Jsonl()),
     ledger=FileLedger("gs://my-bucket/gemma_pizza_ledger"),
+    runs=RunFolder("gs://my-bucket/gemma_pizza_runs"),
     max_calls=100000,
     max_reject_rate=0.1,
     max_shrink=0.5,

@@ -10,6 +10,7 @@ from rowpact_runtime.beam.folder import Folder
 from rowpact_runtime.beam.ledger import FileLedger
 from rowpact_runtime.beam.publish import Publish
 from rowpact_runtime.beam.read_inline import ReadInline
+from rowpact_runtime.beam.records import RunFolder
 from rowpact_runtime.beam.stdout import Stdout
 from rowpact_runtime.core.columns import Column
 from rowpact_runtime.core.engine import Parameters
@@ -41,6 +42,7 @@ BATCH = Batch(
     sink=Stdout(),
     rejects=Folder("out/gemma_pizza_local_rejects", Jsonl()),
     ledger=FileLedger("out/gemma_pizza_local_ledger"),
+    runs=RunFolder("out/gemma_pizza_local_runs"),
     max_calls=100000,
     max_reject_rate=0.1,
     max_shrink=0.5,

@@ -11,6 +11,7 @@ from rowpact_runtime.beam.identify import Identify
 from rowpact_runtime.beam.ledger import FileLedger
 from rowpact_runtime.beam.publish import Publish
 from rowpact_runtime.beam.read_documents import ReadDocuments
+from rowpact_runtime.beam.records import RunFolder
 from rowpact_runtime.core.columns import Column
 from rowpact_runtime.core.engine import Parameters
 from rowpact_runtime.core.prompts import Slot
@@ -51,6 +52,7 @@ BATCH = Batch(
     sink=Folder("out/photo_labels", Csv()),
     rejects=Folder("out/photo_labels_rejects", Jsonl()),
     ledger=FileLedger("out/photo_labels_ledger"),
+    runs=RunFolder("out/photo_labels_runs"),
     max_calls=100000,
     max_reject_rate=0.1,
     max_shrink=0.5,

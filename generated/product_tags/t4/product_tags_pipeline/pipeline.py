@@ -11,6 +11,7 @@ from rowpact_runtime.beam.identify import Identify
 from rowpact_runtime.beam.ledger import FileLedger
 from rowpact_runtime.beam.publish import Publish
 from rowpact_runtime.beam.read import ReadFiles
+from rowpact_runtime.beam.records import RunFolder
 from rowpact_runtime.cloud.gpus import OnGpus
 from rowpact_runtime.cloud.stored_model import StoredKerasModel
 from rowpact_runtime.core.columns import Column
@@ -67,6 +68,7 @@ BATCH = Batch(
     sink=Folder("gs://my-bucket/product_tags", Parquet()),
     rejects=Folder("gs://my-bucket/product_tags_rejects", Jsonl()),
     ledger=FileLedger("gs://my-bucket/product_tags_ledger"),
+    runs=RunFolder("gs://my-bucket/product_tags_runs"),
     max_calls=100000,
     max_reject_rate=0.1,
     max_shrink=0.5,

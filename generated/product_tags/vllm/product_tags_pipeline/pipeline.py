@@ -6,6 +6,7 @@ from rowpact_runtime.beam.ask import Ask
 from rowpact_runtime.beam.batch import Batch, Run
 from rowpact_runtime.beam.begin import Begin
 from rowpact_runtime.beam.bigquery.ledger import TableLedger
+from rowpact_runtime.beam.bigquery.records import RunTable
 from rowpact_runtime.beam.bigquery.source import ReadTable, TableSource
 from rowpact_runtime.beam.bigquery.table import FitTable, Table
 from rowpact_runtime.beam.flags import Flags
@@ -69,6 +70,7 @@ BATCH = Batch(
         staging="gs://my-bucket/dataflow/_bigquery",
     ),
     ledger=TableLedger("my-project.shop.product_tags_ledger"),
+    runs=RunTable("my-project.shop.product_tags_runs"),
     max_calls=100000,
     max_reject_rate=0.1,
     max_shrink=0.5,

@@ -10,6 +10,7 @@ from rowpact_runtime.beam.folder import Folder
 from rowpact_runtime.beam.ledger import FileLedger
 from rowpact_runtime.beam.publish import Publish
 from rowpact_runtime.beam.read import ReadFiles
+from rowpact_runtime.beam.records import RunFolder
 from rowpact_runtime.core.columns import Column
 from rowpact_runtime.core.prompts import Slot
 from rowpact_runtime.core.steps import Step
@@ -38,6 +39,7 @@ BATCH = Batch(
     sink=Folder("out/question_embeddings", Parquet()),
     rejects=Folder("out/question_embeddings_rejects", Jsonl()),
     ledger=FileLedger("out/question_embeddings_ledger"),
+    runs=RunFolder("out/question_embeddings_runs"),
     max_calls=100000,
     max_reject_rate=0.1,
     max_shrink=0.5,

@@ -11,6 +11,7 @@ from rowpact_runtime.beam.identify import Identify
 from rowpact_runtime.beam.ledger import FileLedger
 from rowpact_runtime.beam.publish import Publish
 from rowpact_runtime.beam.read import ReadFiles
+from rowpact_runtime.beam.records import RunFolder
 from rowpact_runtime.core.columns import Column
 from rowpact_runtime.core.engine import Parameters
 from rowpact_runtime.core.prompts import Slot
@@ -70,6 +71,7 @@ BATCH = Batch(
     sink=Folder("out/review_sentiment", Jsonl()),
     rejects=Folder("out/review_sentiment_rejects", Jsonl()),
     ledger=FileLedger("out/review_sentiment_ledger"),
+    runs=RunFolder("out/review_sentiment_runs"),
     max_calls=100000,
     max_reject_rate=0.1,
     max_shrink=0.5,

@@ -2,7 +2,14 @@ from pathlib import Path
 
 import click
 
-from rowpact.cli.options import echo_json, json_option, spec_argument, target_option, var_option
+from rowpact.cli.options import (
+    ask_again_option,
+    echo_json,
+    json_option,
+    spec_argument,
+    target_option,
+    var_option,
+)
 from rowpact.console.errors import require
 
 DATA_PATH = click.Path(exists=True, path_type=Path)
@@ -27,6 +34,7 @@ model_option = click.option(
 @input_option
 @model_option
 @click.option("--prompts-only", is_flag=True, help="Ask no model.")
+@ask_again_option
 @json_option
 def command(
     spec: Path | None,
@@ -36,6 +44,7 @@ def command(
     file: Path | None,
     model: str | None,
     prompts_only: bool,
+    ask_again: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Show the exact prompts and the answers for the first few rows.
@@ -56,7 +65,7 @@ def command(
     from rowpact.workbench.trial.rows import first_rows
 
     job, jobs = load_job(spec, target)
-    job = with_vars(job, variables, reads_source=not file)
+    job = with_vars(job, variables, reads_source=not file).asking_again(ask_again)
     taken, trial = first_rows(job, file, rows), None
     if not prompts_only:
         models = chosen_models(job, jobs, model)

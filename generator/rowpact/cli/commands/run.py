@@ -3,7 +3,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rowpact.cli.options import echo_json, json_option, target_option, var_option, verbose_option
+from rowpact.cli.options import (
+    ask_again_option,
+    echo_json,
+    json_option,
+    target_option,
+    var_option,
+    verbose_option,
+)
 from rowpact.console.errors import WrongCall
 
 if TYPE_CHECKING:
@@ -18,6 +25,7 @@ if TYPE_CHECKING:
 @target_option
 @var_option
 @click.option("--retry-rejects", is_flag=True, help="Ask again where a recorded answer was bad.")
+@ask_again_option
 @click.option("--prune", is_flag=True, help="Delete the recorded answers that no row needs.")
 @click.option("--allow-shrink", is_flag=True, help="Publish even if the source lost most rows.")
 @click.option("--local", is_flag=True, help="Databricks: run the job on this machine.")
@@ -90,6 +98,7 @@ def _prepare(
             raise WrongCall(f"--{name.replace('_', '-')} does not apply to `{job.target_name}`")
     if flags and ("beam_flags" not in honoured or not flags[0].startswith("--")):
         raise WrongCall(f"unexpected argument `{flags[0]}`")
+    job.asking_again(options["ask_again"])
     backfill = backfill_of(job, variables)
     values = backfill.runs[0] if backfill else with_vars(job, variables).vars
     generate(jobs)
@@ -143,7 +152,7 @@ def _failure_report(error: BaseException) -> dict[str, Any]:
     from rowpact.runtime.core.summary import RunFailed
 
     figures = error.figures if isinstance(error, RunFailed) else {}
-    return {"status": "failed", "cause": str(error) or "interrupted", **figures}
+    return figures | {"status": "failed", "cause": str(error) or "interrupted"}
 
 
 def _show(result: "Summary | Launch | None") -> None:

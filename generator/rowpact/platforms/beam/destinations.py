@@ -16,7 +16,7 @@ FORMATS = {
 
 
 def destinations(job: Job[BeamTarget]) -> dict[str, Call]:
-    """By key: `sink`, `rejects` and, for a batch, `ledger`."""
+    """By key: `sink`, `rejects` and, for a batch, `ledger` and `runs`."""
     choose = _stream_sink if job.target.streams else _batch_sink
     where = places(job)
     chosen = {key: choose(job, key, kind, getattr(where, key)) for key, kind in kinds(job).items()}
@@ -30,6 +30,10 @@ def _batch_sink(job: Job[BeamTarget], key: str, kind: str, name: str) -> Call:
         )
     if key == "ledger":
         return Call("beam.ledger", "FileLedger", (name,), _sharing(job))
+    if (key, kind) == ("runs", "table"):
+        return Call("beam.bigquery.records", "RunTable", (name,), _encryption(job))
+    if key == "runs":
+        return Call("beam.records", "RunFolder", (name,))
     if kind == "table":
         dataflow = job.target.dataflow
         staging = {"staging": f"{dataflow.temp_location if dataflow else 'out'}/_bigquery"}

@@ -10,6 +10,7 @@ from rowpact.platforms.base import WrittenFolder
 from rowpact.platforms.beam.spec.cloud import TABLE, TOPIC, BigQuerySink, PubSubSink
 from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.runtime.core.ledger import ROLES
+from rowpact.runtime.core.summary import RUN_ROLE
 from rowpact.spec.files import FileSink
 
 Kind = Literal["folder", "table", "topic"]
@@ -18,7 +19,8 @@ Kind = Literal["folder", "table", "topic"]
 class Places(NamedTuple):
     sink: str | None  # None for stdout.
     rejects: str
-    ledger: str  # A stream keeps none.
+    ledger: str  # A stream has neither this nor `runs`.
+    runs: str
 
 
 def places(job: Job[BeamTarget]) -> Places:
@@ -29,7 +31,12 @@ def places(job: Job[BeamTarget]) -> Places:
         case _:
             sink = None
     base = sink or f"out/{job.name}_{job.target_name}"
-    return Places(sink, target.rejects or f"{base}_rejects", target.ledger or f"{base}_ledger")
+    return Places(
+        sink,
+        target.rejects or f"{base}_rejects",
+        target.ledger or f"{base}_ledger",
+        target.runs or f"{base}_runs",
+    )
 
 
 def kinds(job: Job[BeamTarget]) -> dict[str, Kind]:
@@ -38,7 +45,9 @@ def kinds(job: Job[BeamTarget]) -> dict[str, Kind]:
     beside: Kind = "folder"
     if not isinstance(sink, FileSink) and sink.type != "stdout":
         beside = "table" if sink.type == "bigquery" else "topic"
-    stated = {"rejects": target.rejects} | ({} if target.streams else {"ledger": target.ledger})
+    stated = {"rejects": target.rejects}
+    if not target.streams:
+        stated |= {"ledger": target.ledger, "runs": target.runs}
     own = {} if sink.type == "stdout" else {"sink": beside}
     return own | {key: _kind(name) if name else beside for key, name in stated.items()}
 
@@ -74,6 +83,12 @@ def written_folders(job: Job[BeamTarget]) -> tuple[WrittenFolder, ...]:
         WrittenFolder("sink", where.sink or "", (job.owner,), (f"{prefix}output",)),
         WrittenFolder("rejects", where.rejects, (job.owner,), (f"{prefix}rejects",)),
         WrittenFolder("ledger", where.ledger, (job.owner, *ledger_sharers(job)), ROLES),
+        WrittenFolder(
+            "runs",
+            where.runs,
+            (job.name, job.owner, *(s.owner for s in siblings(job))),
+            (RUN_ROLE,),
+        ),
     ]
     return tuple(folder for folder in folders if kinds(job).get(folder.key) == "folder")
 

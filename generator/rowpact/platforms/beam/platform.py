@@ -30,7 +30,9 @@ from rowpact.runtime.text.split import CountsTokens
 from rowpact.spec.files import FileSink
 from rowpact.spec.problems import Problem
 
-BATCH_OPTIONS = frozenset({"wait", "retry_rejects", "prune", "allow_shrink", "beam_flags"})
+BATCH_OPTIONS = frozenset(
+    {"wait", "retry_rejects", "ask_again", "prune", "allow_shrink", "beam_flags"}
+)
 STREAM_OPTIONS = frozenset({"update", "drain", "beam_flags"})
 
 
@@ -44,6 +46,7 @@ class Beam(Platform[BeamTarget]):
         return Capabilities(
             ledger=ledger,
             ledger_folder=job.root / ledger if ledger and is_local else None,
+            sink=places(job).sink,
             folders=written_folders(job),
             rejects_repeated_keys=not streams,  # A stream cannot know that a key comes again.
             raw_steps=frozenset(
@@ -51,6 +54,9 @@ class Beam(Platform[BeamTarget]):
                 for step, model in models.step_models(job).items()
                 if isinstance(model, KerasEngine) and not model.chat
             ),
+            keeps_answers=True,  # A stream never asks for a message again.
+            has_provenance=True,
+            limits_cost=not streams,
             run_options=STREAM_OPTIONS if streams else BATCH_OPTIONS,
             step_features=ALL,
             token_steps=frozenset(

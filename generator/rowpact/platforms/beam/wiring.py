@@ -143,7 +143,14 @@ def _wire_batch(
     wiring: Wiring, questions: dict[str, Any], whole: dict[str, Any], job: Job[BeamTarget]
 ) -> None:
     target, quality = job.target, job.spec.quality
-    limits = {"max_calls": target.max_calls, "max_reject_rate": quality.max_reject_rate}
+    limits: dict[str, Any] = {
+        "max_calls": target.max_calls,
+        "max_reject_rate": quality.max_reject_rate,
+    }
+    if target.max_cost is not None:
+        limits["max_cost"] = target.max_cost
+    if prices := {s.name: price for s in job.steps if (price := target.price_for(s.name))}:
+        limits["prices"] = prices
     limits["max_shrink"] = quality.max_shrink
     if quality.allow_empty:
         limits["allow_empty"] = True

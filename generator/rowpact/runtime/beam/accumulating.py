@@ -48,9 +48,6 @@ class KeepRows(Replace):
         if contract != stored:
             sink.store_contract(contract, batch.name)
 
-    def whole_sink(self, batch: Batch) -> str:
-        return str(batch.sink)
-
     def _contract(self, batch: Batch) -> Contract:
         return Contract(tuple(batch.output), self.contract_version)
 

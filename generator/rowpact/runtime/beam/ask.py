@@ -13,18 +13,21 @@ from apache_beam.transforms.window import GlobalWindows
 
 from ..core.columns import Values
 from ..core.engine import Model
-from ..core.executor import Executor, Known, Settled, Waiting
+from ..core.executor import Call, Executor, Known, Settled, Waiting
 from ..core.identity import digest
+from ..core.keeping import as_asked, kept_replies
 from ..core.ledger import Entry
 from ..core.rows import answered
 from ..core.steps import Reject, Step
+from ..core.uses import Use
 from .batch import Ledger, Run
+from .history import History, NoteUses
 from .shards import CallModel
-from .shuffle import BUCKETS, Bucket, IntoBuckets, pack
+from .shuffle import BUCKETS, Bucket, IntoBuckets, pack, unpack
 from .tally import TALLY, Counting
 
 # What a list in a shuffle holds. A passing row needs no answer.
-WAITING, PASSING, RECORDED, KEPT = "waiting", "passing", "recorded", "kept"
+WAITING, PASSING, RECORDED, FROM_EVAL = "waiting", "passing", "recorded", "from eval"
 VERDICTS, REPLIES = "verdicts", "replies"
 # The names of outputs.
 ROWS, KEYS, CALLS, ENTRIES = "rows", "keys", "calls", "entries"
@@ -38,29 +41,42 @@ class Ask(beam.PTransform):
 
     def expand(self, rows: Any) -> Any:
         run, ledger = self.run, self.run.batch.ledger
-        executor = Executor(self.step, self.model.identity(), run.flags.retry_rejects)
-        run.fingerprints[self.step.name] = executor.fingerprint
+        history: History = run.history
+        step, rewrites = as_asked(self.step, run.flags.ask_again), history.rewrites_ledger
+        executor = Executor.of(step, self.model, run.flags.retry_rejects, history.this.target)
+        history.this.fingerprints[step.name] = executor.fingerprint
         # A bucket's answers are held in memory, and a vector is large.
         buckets = BUCKETS * 16 if self.step.format == "vector" else BUCKETS
 
         route = beam.ParDo(_Route(executor, buckets, ledger.most_keys))
         routed = rows | "Route" >> route.with_outputs(KEYS, main=ROWS)
         found = routed[KEYS] | "Read ledger" >> _read(ledger, executor, buckets)
-        looked_up = (routed[ROWS], found) | "Look up" >> _join(_LookUp(executor, run.flags.prune))
+        looked_up = (routed[ROWS], found) | "Look up" >> _join(_LookUp(executor, rewrites))
 
-        call = CallModel(executor, self.model, run, looked_up[TALLY])
-        replies = (
-            looked_up[CALLS]
-            | "Call the model" >> call
-            | "Bucket replies" >> beam.ParDo(IntoBuckets(REPLIES, buckets))
-        )
-        settled = (looked_up[ROWS], replies) | "Settle" >> _join(_Settle(executor, run.flags.prune))
+        call = "Call the model" >> CallModel(executor, self.model, run, looked_up[TALLY])
+        if step.keeps:
+            sorted_out = looked_up[CALLS] | "Keep answers" >> _keep(ledger, executor, buckets)
+            replies = (sorted_out[REPLIES], sorted_out[CALLS] | call) | beam.Flatten()
+        else:
+            replies = looked_up[CALLS] | call
+        replies = replies | "Bucket replies" >> beam.ParDo(IntoBuckets(REPLIES, buckets))
+        settled = (looked_up[ROWS], replies) | "Settle" >> _join(_Settle(executor, rewrites))
 
         run.tallies.extend([looked_up[TALLY], settled[TALLY]])
         for label, parts in {"reused": looked_up, "new": settled}.items():
             record = _record(ledger, executor.namespaces.current, run.flags.run_id)
             run.receipts.append(parts[ENTRIES] | f"Note the rows of {label} answers" >> record)
+        if history.this.notes_uses:
+            note = history.note._replace(namespace=executor.namespaces.current)
+            uses = routed[ROWS] | "List uses" >> beam.FlatMap(_uses)
+            run.receipts.append(uses | "Note uses" >> beam.ParDo(NoteUses(ledger, note)))
         return settled[ROWS]
+
+
+def _uses(bucketed: Any) -> Iterator[Any]:
+    _, (kind, packed) = bucketed
+    if kind == WAITING:
+        yield [Use(key, row.identity) for key, row in unpack(packed)]
 
 
 class _Route(IntoBuckets):
@@ -107,10 +123,48 @@ def _wanted(_: Any, key_lists: Iterable[Any], most: int) -> Any:
     return frozenset(keys)
 
 
+@beam.ptransform_fn  # type: ignore[untyped-decorator]
+def _keep(calls: Any, ledger: Ledger, executor: Executor, buckets: int) -> Any:
+    """Brings each call together with the earlier answers for its inputs."""
+    inputs = calls | "Inputs" >> beam.Map(lambda packed: [c.inputs for c in unpack(packed)])
+    wanted = calls.pipeline | beam.Impulse() | beam.Map(_wanted, AsIter(inputs), ledger.most_keys)
+    earlier = ledger.read_by_inputs(wanted) | beam.ParDo(_BucketEarlier(executor, buckets))
+    return (
+        (calls | beam.ParDo(_BucketCalls(CALLS, buckets)), earlier)
+        | beam.Flatten()
+        | beam.GroupByKey()
+        | beam.FlatMap(_kept_or_asked, executor).with_outputs(CALLS, main=REPLIES)
+    )
+
+
+class _BucketCalls(IntoBuckets):
+    def process(self, packed: Any) -> Any:
+        for call in unpack(packed):
+            yield from self.add(CALLS, call.inputs, call) or ()
+
+
+class _BucketEarlier(IntoBuckets):
+    def __init__(self, executor: Executor, buckets: int) -> None:
+        super().__init__(RECORDED, buckets)
+        self.step = executor.step.name
+
+    def process(self, entry: Any) -> Any:
+        return self.add(RECORDED, entry.inputs, entry) if entry.step == self.step else None
+
+
+def _kept_or_asked(grouped: Any, executor: Executor) -> Iterator[Any]:
+    _, group = grouped
+    calls: Bucket[Call] = Bucket(group, CALLS)
+    kept = {r.entry.key: r for r in kept_replies(executor, calls, Bucket(group, RECORDED))}
+    yield from kept.items()
+    if asked := [call for call in calls if call.key not in kept]:
+        yield TaggedOutput(CALLS, pack(asked))
+
+
 class _BucketEntries(IntoBuckets):
     def process(self, found: Any) -> Any:
         entry, is_from_eval = found
-        return self.add(KEPT if is_from_eval else RECORDED, entry.key, entry)
+        return self.add(FROM_EVAL if is_from_eval else RECORDED, entry.key, entry)
 
 
 @beam.ptransform_fn  # type: ignore[untyped-decorator]
@@ -139,8 +193,8 @@ def _size(entry: Entry) -> int:
 class _Meeting(Counting):
     """Rows and answers of one bucket."""
 
-    def __init__(self, executor: Executor, prunes: bool) -> None:
-        self.executor, self.prunes = executor, prunes
+    def __init__(self, executor: Executor, rewrites: bool) -> None:
+        self.executor, self.rewrites = executor, rewrites
 
     def start_bundle(self) -> None:
         super().start_bundle()
@@ -148,7 +202,7 @@ class _Meeting(Counting):
 
     def notes(self, waiting: Iterable[Waiting], settled: dict[str, Settled]) -> Iterator[Any]:
         if settled:
-            for entry in self.executor.new_entries(waiting, settled, every_row=self.prunes):
+            for entry in self.executor.new_entries(waiting, settled, every_row=self.rewrites):
                 yield TaggedOutput(ENTRIES, entry)
 
 
@@ -158,7 +212,7 @@ class _LookUp(_Meeting):
     def process(self, grouped: Any) -> Iterator[Any]:
         bucket, group = grouped
         waiting: Bucket[Waiting] = Bucket(group, WAITING)
-        known = Known(Bucket(group, RECORDED), Bucket(group, KEPT))
+        known = Known(Bucket(group, RECORDED), Bucket(group, FROM_EVAL))
         settled, calls = self.executor.look_up(waiting, known)
         if calls:
             yield TaggedOutput(CALLS, pack(list(calls.values())))

@@ -6,14 +6,16 @@ from operator import attrgetter
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.options.pipeline_options import TestOptions
 from apache_beam.transforms.window import GlobalWindows
 
 from ..core.engine import RunStopped
 from ..core.gate import shrinkage
-from ..core.ledger import RUNS, LastRun
 from .batch import Batch, Run
-from .flags import AT_END
+from .flags import AT_END, Flags
+from .history import History, check_flags
 from .lock import locked
+from .records import recording_failure, start_record
 
 
 class Begin(beam.PTransform):
@@ -23,40 +25,28 @@ class Begin(beam.PTransform):
 
     def expand(self, rows: Any) -> Any:
         run, batch, flags = self.run, self.run.batch, self.run.flags
-        if flags.prune:
-            _check_prune(batch)
+        check_flags(batch, flags)
         batch.sink.claim(batch.name, "output")
         batch.rejects.claim(batch.name, "rejects")
         batch.ledger.claim(batch.name)
         AT_END.enter_context(locked(str(batch.ledger), batch.name))
+        batch.runs.claim(batch.name)
+        if not rows.pipeline.options.view_as(TestOptions).dry_run:
+            start_record(batch, flags)
+            AT_END.enter_context(recording_failure(batch, flags))
         batch.mode.check(batch)
         for sink in (batch.sink, batch.rejects):
             AT_END.callback(_discard, sink, flags.run_id)
-        run.last_run = LastRun.of(batch.name, batch.ledger.recall(RUNS))
+        run.history = History.open(batch, flags)
         before = 0 if flags.allow_shrink else _rows_before(run)
 
         if batch.limit:
             first = beam.combiners.Top.Of(batch.limit, key=attrgetter("place"), reverse=True)
             rows = rows | "Limit" >> first | "Each" >> beam.FlatMap() | beam.Reshuffle()
         counts = beam.pvalue.AsIter(rows | "Count" >> beam.ParDo(_Count()))
-        check = beam.Map(_check_size, counts, before, batch.max_shrink)
+        check = beam.Map(_check_size, counts, before, batch, flags)
         run.source_rows = rows.pipeline | beam.Impulse() | "Check the size" >> check
         return rows
-
-
-def _check_prune(batch: Batch) -> None:
-    if batch.mode.keeps_rows:
-        raise RunStopped(f"--prune would delete the answers of the earlier rows in {batch.sink}")
-    if batch.limit:
-        raise RunStopped(
-            f"--prune would delete the answers of every row past the `limit` of {batch.limit:,}: "
-            "remove the limit first"
-        )
-    if batch.ledger.shared_with:
-        raise RunStopped(
-            f"--prune would delete the answers of {batch.ledger.shared_with[0]}, "
-            f"which shares {batch.ledger}"
-        )
 
 
 def _discard(sink: Any, run_id: str) -> None:
@@ -67,7 +57,7 @@ def _discard(sink: Any, run_id: str) -> None:
 
 def _rows_before(run: Run) -> int:
     """The source rows behind what this run would replace or prune."""
-    sink, last_run = run.batch.sink, run.last_run
+    sink, last_run = run.batch.sink, run.history.last
     if run.batch.mode.keeps_rows:
         return run.batch.mode.rows_before(run.batch)
     if not (sink.is_published() or run.flags.prune):
@@ -88,8 +78,9 @@ class _Count(beam.DoFn):
         yield GlobalWindows.windowed_value(self.rows)
 
 
-def _check_size(_: Any, counts: Iterable[int], before: int, max_shrink: float) -> int:
+def _check_size(_: Any, counts: Iterable[int], before: int, batch: Batch, flags: Flags) -> int:
     rows = sum(counts)
-    if problem := shrinkage(rows, before, max_shrink):
-        raise RunStopped(problem)
+    if problem := shrinkage(rows, before, batch.max_shrink):
+        with recording_failure(batch, flags):
+            raise RunStopped(problem)
     return rows

@@ -2,7 +2,8 @@
 
 import argparse
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +19,7 @@ from apache_beam.runners.runner import PipelineState
 
 from ..core.engine import RunStopped
 from .dataflow_jobs import DRAINING, RUNNING, Jobs
-from .flags import Flags
+from .flags import AT_END, Flags
 from .google_access import run_signed_in, signed_in
 from .launch import Build
 
@@ -45,14 +46,25 @@ def run_on_dataflow(build: Build, options: PipelineOptions, flags: Flags) -> Non
         if not cloud.template_location:
             _check_name(cloud, options.view_as(StandardOptions).streaming)
         pipeline = beam.Pipeline(options=options)
-        build(pipeline, replace(flags, events_file=None))  # Workers report to their logs.
-        result = pipeline.run()
+        with _ended_on_error():
+            build(pipeline, replace(flags, events_file=None))  # Workers report to their logs.
+            result = pipeline.run()
     if cloud.template_location or options.view_as(TestOptions).dry_run:
         return
     if options.view_as(LaunchOptions).wait:
         _wait(result, cloud, flags)
     else:
         _report("Updating" if cloud.update else "Started", cloud, result.job_id(), flags)
+
+
+@contextmanager
+def _ended_on_error() -> Iterator[None]:
+    """A launch that fails ends its run here. A job that has started ends its own."""
+    try:
+        yield
+    except BaseException:
+        with AT_END:
+            raise
 
 
 def _wait(result: Any, cloud: GoogleCloudOptions, flags: Flags) -> None:

@@ -9,13 +9,15 @@ from typing import Any
 
 from apache_beam.ml.inference.base import ModelHandler
 
+from ..core.cost import check_spending
 from ..core.engine import Model, RunStopped
 from ..core.executor import Call, Executor, Reply
 from ..core.ledger import Entry
-from .batch import Ledger
+from .batch import Batch
 from .engines import engine_for
 from .flags import Flags
 from .lock import exit_if_orphaned
+from .records import recording_failure
 from .shuffle import Packed, pack
 
 FLUSH_SECONDS = 2.0
@@ -24,9 +26,9 @@ FLUSH_SECONDS = 2.0
 class RecordingHandler(ModelHandler):
     """Answers one shard of calls with one packed list of replies."""
 
-    def __init__(self, executor: Executor, model: Model, ledger: Ledger, flags: Flags) -> None:
+    def __init__(self, executor: Executor, model: Model, batch: Batch, flags: Flags) -> None:
         super().__init__()
-        self.executor, self.model, self.ledger, self.flags = executor, model, ledger, flags
+        self.executor, self.model, self.batch, self.flags = executor, model, batch, flags
 
     def load_model(self) -> Model:
         # Loading waits for the first request, which a rerun never makes.
@@ -41,22 +43,25 @@ class RecordingHandler(ModelHandler):
         shard = f"{self.flags.run_id}-{min(call.key for call in batch)[:12]}"
         # A runner that lost a worker repeats its shards, whose answers may be recorded already.
         namespace = self.executor.namespaces.current
-        recalled = {entry.key: entry for entry in self.ledger.recall(namespace, shard)}
-        replies = [Reply(recalled[c.key], c.failed_before) for c in batch if c.key in recalled]
+        recalled = {entry.key: entry for entry in self.batch.ledger.recall(namespace, shard)}
+        replies = [call.reply(recalled[call.key]) for call in batch if call.key in recalled]
         if calls := [call for call in batch if call.key not in recalled]:
-            replies += self._ask(model, calls, shard)
+            allowance = sum(call.allowance for call in batch) - sum(map(self._cost, replies))
+            with recording_failure(self.batch, self.flags):
+                replies += self._ask(model, calls, shard, allowance)
         return [pack(replies)]
 
-    def _ask(self, model: Model, calls: list[Call], shard: str) -> list[Reply]:
-        step, replies = self.executor.step.name, []
+    def _ask(self, model: Model, calls: list[Call], shard: str, allowance: float) -> list[Reply]:
+        step, spent = self.executor.step.name, 0.0
+        replies: list[Reply] = []
 
         def write(entries: list[Entry]) -> None:
-            self.ledger.record(self.executor.namespaces.current, entries, shard)
+            self.batch.ledger.record(self.executor.namespaces.current, entries, shard)
             self.flags.report(step=step, done=len(entries))
             exit_if_orphaned()
 
         with (
-            self.ledger.reserve() as free_room,
+            self.batch.ledger.reserve() as free_room,
             engine_for(model) as engine,
             _recording(write, free_room) as record,
         ):
@@ -64,7 +69,14 @@ class RecordingHandler(ModelHandler):
             for reply in self.executor.ask(engine, calls):
                 record(reply.entry)
                 replies.append(reply)
+                if self.batch.max_cost is not None and len(replies) < len(calls):
+                    spent += self._cost(reply)
+                    check_spending(step, spent, allowance)
         return replies
+
+    def _cost(self, reply: Reply) -> float:
+        price, tokens = self.batch.prices.get(self.executor.step.name), self.executor.tokens(reply)
+        return price.cost(tokens.read, tokens.written) if price else 0.0
 
 
 @contextmanager

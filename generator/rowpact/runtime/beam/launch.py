@@ -73,7 +73,14 @@ def launch(
     logging.basicConfig(level=logging.INFO if own.verbose else logging.CRITICAL, force=True)
     if unknown := _unknown_flags(options):
         parser.error(f"neither this pipeline nor Beam has the flag --{unknown[0]}")
-    flags = Flags(own.retry_rejects, own.prune, own.allow_shrink, own.events_file, vars=values)
+    flags = Flags(
+        own.retry_rejects,
+        own.prune,
+        own.allow_shrink,
+        own.events_file,
+        ask_again=tuple(own.ask_again),
+        vars=values,
+    )
     enter_project(main_file)
     # The local runner keeps millions of small containers alive, and none of them is in a cycle.
     gc.freeze()
@@ -111,6 +118,15 @@ def _parser() -> argparse.ArgumentParser:
         parser.add_argument(*names, nargs="?", const=True, default=False, type=_true, help=meaning)
     parser.add_argument(
         "--var", action="append", default=[], metavar="NAME=VALUE", help="set a run variable"
+    )
+    parser.add_argument(
+        "--ask-again",
+        "--ask_again",
+        action="extend",
+        type=lambda names: names.split(","),
+        default=[],
+        metavar="STEP",
+        help="keep no answer that an earlier version of this step gave",
     )
     parser.add_argument("--events_file", help="append progress to this file as JSON lines")
     parser.add_argument("--stop_with_stdin", action="store_true", help="stop when stdin is closed")

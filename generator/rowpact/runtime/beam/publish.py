@@ -1,8 +1,6 @@
 """Stage, check, publish: all inside the graph, so that no launcher has to wait."""
 
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -10,12 +8,11 @@ from apache_beam.pvalue import AsIter, AsList
 
 from ..core.columns import Column
 from ..core.engine import RunStopped
-from ..core.gate import by_prefix, refusal
-from ..core.ledger import RUNS, LastRun
+from ..core.gate import EXAMPLE, refusal
 from ..core.rows import Place
-from ..core.summary import Summary
-from .batch import Batch, Replace, Run, Staged
-from .flags import Flags
+from .batch import Replace, Run, Staged
+from .history import History
+from .records import end_record, recording_failure, summary_of
 from .tally import TALLY, Counting, summed
 
 OUTPUT, REJECTED, SAMPLE = "output", "rejected", "sample"
@@ -50,10 +47,7 @@ class Publish(beam.PTransform):
             | "Check and publish"
             >> beam.Map(
                 _finish,
-                batch,
-                run.flags,
-                run.last_run,
-                run.fingerprints,
+                run.history,
                 output=AsList(output),
                 rejects=AsList(rejects),
                 read=read,
@@ -100,10 +94,7 @@ class _Sort(Counting):
 
 def _finish(
     _: Any,
-    batch: Batch,
-    flags: Flags,
-    last_run: LastRun | None,
-    fingerprints: dict[str, str],
+    history: History,
     *,
     output: Any,
     rejects: Any,
@@ -112,41 +103,25 @@ def _finish(
     tallies: Iterable[Any],
     samples: Iterable[Any],
 ) -> None:
-    counts = summed(tallies)
-    summary = Summary(
-        rows_in=counts["rows_in"],
-        rows_out=counts["rows_out"],
-        output=str(batch.sink),
-        rejects=str(batch.rejects),
-        ledger=str(batch.ledger),
-        rejected=by_prefix(counts, "rejected."),
-        dropped=counts["dropped"],
-        calls=sum(by_prefix(counts, "calls.").values()),
-        reused=counts["ledger_hits"],
-        tokens_in=counts["tokens_in"],
-        tokens_out=counts["tokens_out"],
-    )
+    batch, flags, counts = history.batch, history.flags, summed(tallies)
+    summary = summary_of(batch, flags, counts)
     staged = Staged(list(output), list(rejects), list(read), summary.rows_in)
-    batch.mode.publish_rejects(batch, staged, flags.run_id)
-    if refused := refusal(counts, batch.max_reject_rate, batch.allow_empty, batch.stages):
-        batch.sink.discard(flags.run_id)
-        batch.rejects.discard(flags.run_id)
-        flags.report(summary=asdict(summary))
-        example = _commonest(summary.rejected, samples, str(batch.rejects))
-        raise RunStopped(f"{refused}, so the output was left as it was{example}")
-    batch.mode.publish_output(batch, staged, flags.run_id)
-    receipts, this_run = list(kept), LastRun(str(batch.sink), summary.rows_in, fingerprints)
-    if flags.prune or this_run != last_run:
-        note = this_run.entry(batch.name, time.time())
-        receipts.append(batch.ledger.record(RUNS, [note], flags.run_id))
-    # An empty source says nothing about which answers the next run will need.
-    if flags.prune and (summary.rows_in or flags.allow_shrink):
-        batch.ledger.keep_only(receipts)
-    flags.report(str(summary), summary=asdict(summary))
+    with recording_failure(batch, flags):
+        batch.mode.publish_rejects(batch, staged, flags.run_id)
+        if refused := refusal(counts, batch.max_reject_rate, batch.allow_empty, batch.stages):
+            batch.sink.discard(flags.run_id)
+            batch.rejects.discard(flags.run_id)
+            example = _commonest(summary.rejected, samples, str(batch.rejects))
+            cause = f"{refused}, so the output was left as it was{example}"
+            flags.report(summary=end_record(batch, summary, cause).figures())
+            raise RunStopped(cause)
+        batch.mode.publish_output(batch, staged, flags.run_id)
+        history.close(summary.rows_in, list(kept))
+    flags.report(str(summary), summary=end_record(batch, summary).figures())
 
 
 def _commonest(rejected: dict[str, int], samples: Iterable[Sample], where: str) -> str:
     if not rejected:
         return ""
     first = min(samples, key=lambda sample: (-rejected[sample.reason], sample.place))
-    return f". See {where}; most are `{first.reason}`, such as: {' '.join(first.detail.split())}"
+    return f". See {where}; most are `{first.reason}`{EXAMPLE}{' '.join(first.detail.split())}"

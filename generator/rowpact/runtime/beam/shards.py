@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -10,13 +11,15 @@ from apache_beam.ml.inference.base import RunInference
 from apache_beam.options.pipeline_options import WorkerOptions
 from apache_beam.pvalue import AsIter, AsSingleton
 
+from ..core.cost import Budget
 from ..core.engine import Model
-from ..core.executor import Call, Executor, trial_calls
+from ..core.executor import Call, Executor, Reply, trial_calls
 from ..core.gate import TRIAL_CALLS, cause_of_calls, check_budget
-from ..core.ledger import LastRun
+from ..core.keeping import check_matching
 from .batch import Batch, Run
-from .flags import Flags
 from .handler import RecordingHandler
+from .history import History
+from .records import recording_failure
 from .shuffle import pack, slot_of, unpack
 from .tally import summed
 
@@ -31,12 +34,22 @@ SHARDS_A_WORKER = 8
 class Survey(NamedTuple):
     calls: int
     size: int
+    characters: int  # Of the prompts.
     trial: list[Call]
 
 
 class Deal(NamedTuple):
     shards: int
     asked: frozenset[str]  # The keys of the trial.
+    budget: Budget | None = None
+    estimate: float = 0.0  # Of the cost of all that is dealt.
+
+    def allowed(self, call: Call) -> Call:
+        """Shards cannot see each other's spending, so each call carries its share of the budget."""
+        if not (self.budget and self.estimate):
+            return call
+        share = self.budget.estimate(1, call.characters) / self.estimate
+        return call._replace(allowance=share * self.budget.left)
 
 
 class CallModel(beam.PTransform):
@@ -48,22 +61,25 @@ class CallModel(beam.PTransform):
         self.executor, self.model, self.run, self.lookups = executor, model, run, lookups
 
     def expand(self, calls: Any) -> Any:
-        executor, run, batch = self.executor, self.run, self.run.batch
+        executor, run = self.executor, self.run
         workers = calls.pipeline.options.view_as(WorkerOptions).max_num_workers or 0
-        handler = RecordingHandler(executor, self.model, batch.ledger, run.flags).with_no_batching()
+        handler = RecordingHandler(executor, self.model, run.batch, run.flags).with_no_batching()
         survey = calls | "Survey" >> beam.CombineGlobally(_SurveyFn())
+        tallies = self.lookups
+        if run.batch.max_cost is not None:  # Those of the earlier steps say what is spent.
+            tallies = (tallies, *run.tallies) | "Tallies" >> beam.Flatten()
         start = beam.FlatMap(
             _start,
             executor,
-            batch,
-            run.flags,
-            run.last_run,
-            AsIter(self.lookups),
+            run.history,
+            AsIter(tallies),
             # Reading it makes the first call wait until the source has passed its check.
             AsSingleton(run.source_rows),
         )
         tried = survey | "Start" >> start | "Trial" >> RunInference(handler)
-        plan = beam.Map(_after_trial, AsIter(tried), executor, batch.max_reject_rate, workers)
+        plan = beam.Map(
+            _after_trial, AsIter(tried), executor, run.history, AsIter(tallies), workers
+        )
         deal = survey | "Judge the trial" >> plan
         rest = (
             calls
@@ -77,20 +93,22 @@ class CallModel(beam.PTransform):
 
 class _SurveyFn(beam.CombineFn):
     def create_accumulator(self) -> Survey:
-        return Survey(0, 0, [])
+        return Survey(0, 0, 0, [])
 
     def add_input(self, survey: Survey, packed: Any) -> Survey:
         calls = unpack(packed)
         survey.trial.extend(calls)
         size = survey.size + sum(call.size for call in calls)
-        added = Survey(survey.calls + len(calls), size, survey.trial)
+        characters = survey.characters + sum(call.characters for call in calls)
+        added = Survey(survey.calls + len(calls), size, characters, survey.trial)
         return self.compact(added) if len(added.trial) > 2 * TRIAL_CALLS else added
 
     def merge_accumulators(self, surveys: Iterable[Survey]) -> Survey:
         whole = self.create_accumulator()
         for survey in surveys:
             calls, size = whole.calls + survey.calls, whole.size + survey.size
-            whole = Survey(calls, size, trial_calls([*whole.trial, *survey.trial]))
+            characters = whole.characters + survey.characters
+            whole = Survey(calls, size, characters, trial_calls([*whole.trial, *survey.trial]))
         return whole
 
     def compact(self, survey: Survey) -> Survey:
@@ -101,37 +119,72 @@ class _SurveyFn(beam.CombineFn):
 
 
 def _start(
-    survey: Any,
-    executor: Executor,
-    batch: Batch,
-    flags: Flags,
-    last_run: LastRun | None,
-    lookups: Iterable[Any],
-    source_rows: int,
+    survey: Any, executor: Executor, history: History, tallies: Iterable[Any], source_rows: int
 ) -> Iterator[Any]:
-    step, cause = executor.step.name, ""
-    counts: Counter[str] = summed(lookups)
+    batch, flags, step = history.batch, history.flags, executor.step
+    counts, cause, trial = summed(tallies), "", survey.trial
     if survey.calls:
-        cause = cause_of_calls(step, executor.fingerprint, last_run, str(batch.ledger), counts)
-    check_budget(step, survey.calls, batch.max_calls, cause)
-    message = f"{step}: {survey.calls:,} new calls" + (f" ({cause})" if cause else "")
-    flags.report(message, step=step, total=survey.calls)
+        cause = cause_of_calls(step, executor.fingerprint, history.last, str(batch.ledger), counts)
+    with recording_failure(batch, flags):
+        if step.keeps:
+            reused = counts[f"reused.{step.name}"]
+            check_matching(executor, history.last, history.this, survey.calls, reused)
+        check_budget(step.name, survey.calls, batch.max_calls, cause)
+        if budget := _budget(executor, batch, counts):
+            budget.check(survey.calls, budget.estimate(survey.calls, survey.characters))
+            trial = [call._replace(allowance=budget.left / len(trial)) for call in trial]
+    message = f"{step.name}: {survey.calls:,} new calls" + (f" ({cause})" if cause else "")
+    flags.report(message, step=step.name, total=survey.calls)
     if survey.calls:
-        yield survey.trial
+        yield trial
+
+
+def _budget(executor: Executor, batch: Batch, counts: Counter[str]) -> Budget | None:
+    if batch.max_cost is None:
+        return None
+    spent = sum(
+        price.cost(counts[f"tokens_in.{step}"], counts[f"tokens_out.{step}"])
+        for step, price in batch.prices.items()
+    )
+    step = executor.step.name
+    return Budget(step, batch.prices[step], batch.max_cost, spent, executor.shared_characters)
 
 
 def _after_trial(
-    survey: Any, tried: Iterable[Any], executor: Executor, max_reject_rate: float, workers: int
+    survey: Any,
+    tried: Iterable[Any],
+    executor: Executor,
+    history: History,
+    tallies: Iterable[Any],
+    workers: int,
 ) -> Any:
-    left = survey.calls - len(survey.trial)
-    if left:
-        executor.check_trial([r for packed in tried for r in unpack(packed)], max_reject_rate)
+    batch, left = history.batch, survey.calls - len(survey.trial)
     shards = max(
         left / CALLS_A_SHARD,
         survey.size / BYTES_A_SHARD,
         min(workers * SHARDS_A_WORKER, left / FEWEST_CALLS_A_SHARD),
     )
-    return Deal(math.ceil(shards), frozenset(call.key for call in survey.trial))
+    deal = Deal(math.ceil(shards), frozenset(call.key for call in survey.trial))
+    if not left:
+        return deal
+    replies = [reply for packed in tried for reply in unpack(packed)]
+    with recording_failure(batch, history.flags):
+        executor.check_trial(replies, batch.max_reject_rate)
+        if budget := _budget(executor, batch, summed(tallies)):
+            budget = _budget_for_rest(budget, executor, replies, left)
+            characters = survey.characters - sum(reply.prompt_characters for reply in replies)
+            deal = deal._replace(budget=budget, estimate=budget.estimate(left, characters))
+    return deal
+
+
+def _budget_for_rest(budget: Budget, executor: Executor, tried: list[Reply], left: int) -> Budget:
+    """Stop if the other calls, at the trial's cost for each, would go past the limit."""
+    tokens = [executor.tokens(reply) for reply in tried]
+    written = sum(each.written for each in tokens)
+    cost = budget.price.cost(sum(each.read for each in tokens), written)
+    budget = replace(budget, spent=budget.spent + cost, tokens_out_a_call=written / len(tried))
+    budget.check(left, left * cost / len(tried))
+    return budget
 
 
 def _deal(packed: Any, deal: Any) -> Iterator[tuple[int, Any]]:
@@ -139,7 +192,7 @@ def _deal(packed: Any, deal: Any) -> Iterator[tuple[int, Any]]:
     shards: dict[int, list[Call]] = defaultdict(list)
     for call in unpack(packed):
         if call.key not in deal.asked:
-            shards[slot_of(call.key, deal.shards)].append(call)
+            shards[slot_of(call.key, deal.shards)].append(deal.allowed(call))
     for shard, calls in shards.items():
         yield shard, pack(calls)
 

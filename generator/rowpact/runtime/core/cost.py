@@ -30,20 +30,39 @@ def money(amount: float) -> str:
     return f"{amount:,.{decimals}f}"
 
 
-def check_forecast(step: str, calls: int, forecast: float, spent: float, max_cost: float) -> None:
-    """Stop before `calls` more calls if their likely cost would take the run past its limit."""
-    if spent + forecast > max_cost:
-        so_far = f", on top of {money(spent)} spent so far" if spent else ""
-        raise RunStopped(
-            f"{calls:,} new calls of step {step} would cost about {money(forecast)}{so_far}, "
-            f"and max_cost is {max_cost:g}; it did not make them. {ADVICE}"
-        )
+@dataclass(frozen=True)
+class Budget:
+    """What is left of `max_cost` for one step's calls."""
+
+    step: str
+    price: Price
+    max_cost: float
+    spent: float
+    shared_characters: int  # Of the text that is sent with every prompt.
+    tokens_out_a_call: float = 0.0  # Known after the trial.
+
+    @property
+    def left(self) -> float:
+        return self.max_cost - self.spent
+
+    def estimate(self, calls: int, prompt_characters: int) -> float:
+        characters = calls * self.shared_characters + prompt_characters
+        return self.price.cost(characters / CHARACTERS_A_TOKEN, calls * self.tokens_out_a_call)
+
+    def check(self, calls: int, forecast: float) -> None:
+        """Stop before these calls if their likely cost would take the run past its limit."""
+        if calls and forecast > self.left:
+            so_far = f", on top of {money(self.spent)} spent so far" if self.spent else ""
+            raise RunStopped(
+                f"{calls:,} new calls of step {self.step} would cost about {money(forecast)}"
+                f"{so_far}, and max_cost is {self.max_cost:g}; it did not make them. {ADVICE}"
+            )
 
 
-def check_spending(step: str, spent: float, allowance: float, max_cost: float) -> None:
-    """`allowance` is the part of `max_cost` that these calls were given."""
+def check_spending(step: str, spent: float, allowance: float) -> None:
+    """`allowance` is the share of `max_cost` that some calls were given."""
     if spent > allowance:
         raise RunStopped(
-            f"the answers of step {step} have used up their share of max_cost, which is "
-            f"{max_cost:g}. A rerun goes on from the answers so far. {ADVICE}"
+            f"the answers of step {step} have used up their share of max_cost. "
+            f"A rerun goes on from the answers so far. {ADVICE}"
         )

@@ -5,6 +5,7 @@ answer is judged, and served to every row that made the request. `Executor.run` 
 rows in memory. A Beam batch calls the same methods, with shuffles between them.
 """
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -14,14 +15,15 @@ from heapq import nsmallest
 from itertools import chain
 from typing import NamedTuple
 
+from .asking import answers, answers_again
 from .columns import Image, Values
+from .cost import CHARACTERS_A_TOKEN, estimated_tokens
 from .doubts import may_be_cut
-from .engine import Answer, Engine, Request, RunStopped, TooSlow, canary_for, names_context_limit
+from .engine import Answer, Engine, Model, Request, names_context_limit
 from .fingerprint import Fingerprint
 from .gate import TRIAL_CALLS, check_trial
 from .identity import digest, request_for
-from .ledger import Entry, Namespaces
-from .prompts import Slot
+from .ledger import Entry, Namespaces, timestamp
 from .rows import Row, answered, skipped
 from .steps import Reject, Step
 
@@ -45,6 +47,17 @@ class Call(NamedTuple):
     source_rows: list[str]
     failed_before: bool
     images: tuple[Image, ...] = ()
+    allowance: float = math.inf  # Its share of `max_cost`.
+
+    def reply(self, entry: Entry) -> "Reply":
+        return Reply(entry, self.failed_before, self.characters)
+
+    @property
+    def characters(self) -> int:
+        """The length of a text that would cost about as much as the prompt and its images."""
+        if not self.images:
+            return len(self.prompt)
+        return len(self.prompt) + CHARACTERS_A_TOKEN * sum(i.estimated_tokens for i in self.images)
 
     @property
     def request(self) -> Request:
@@ -60,7 +73,14 @@ class Reply(NamedTuple):
     """What came of a call."""
 
     entry: Entry
-    failed_before: bool
+    failed_before: bool = False
+    prompt_characters: int = 0
+
+
+class Tokens(NamedTuple):
+    read: int
+    written: int
+    are_estimated: bool
 
 
 class Settled(NamedTuple):
@@ -78,7 +98,7 @@ class Known(NamedTuple):
     """Entries for some requests. Those that `eval` kept count only where the ledger has none."""
 
     recorded: Iterable[Entry] = ()
-    kept_by_eval: Iterable[Entry] = ()
+    from_eval: Iterable[Entry] = ()
 
 
 class Served(NamedTuple):
@@ -94,7 +114,20 @@ class Executor:
     step: Step
     model_identity: str
     retry_rejects: bool = False
+    model_name: str = ""
+    target: str = ""  # See LastRun.target.
     counts: Counter[str] = field(default_factory=Counter)
+
+    @classmethod
+    def of(
+        cls, step: Step, model: Model, retry_rejects: bool = False, target: str = ""
+    ) -> "Executor":
+        return cls(step, model.identity(), retry_rejects, str(model), target)
+
+    @cached_property
+    def shared_characters(self) -> int:
+        """Of the text that is sent with every prompt."""
+        return len(self.step.task.preamble())
 
     @cached_property
     def fingerprint(self) -> str:
@@ -135,7 +168,7 @@ class Executor:
 
     def look_up(self, waiting: Iterable[Waiting], known: Known) -> Lookup:
         """Settle each distinct request from what is known, or else make a call of it."""
-        recorded, kept = by_key(known.recorded), by_key(known.kept_by_eval)
+        recorded, from_eval = by_key(known.recorded), by_key(known.from_eval)
         settled: dict[str, Settled] = {}
         calls: dict[str, Call] = {}
         for key, row in waiting:
@@ -144,8 +177,8 @@ class Executor:
             elif key not in settled:
                 entries = recorded.get(key, ())
                 found = self._recall(entries, row) if entries else None
-                if not found and key in kept:
-                    found = self._recall(kept[key], row, in_ledger=False)
+                if not found and key in from_eval:
+                    found = self._recall(from_eval[key], row, in_ledger=False)
                 is_retried = found and self.retry_rejects and isinstance(found.verdict, Reject)
                 if found and not is_retried:
                     settled[key] = found
@@ -154,7 +187,7 @@ class Executor:
                     sources = [row.identity] if row.identity else []
                     _, prompt, images = self._request(row)
                     calls[key] = Call(key, prompt, self._inputs(row), sources, failed, images)
-        self.counts["ledger_hits"] += len(settled)
+        self._count_reused(settled.values())
         return Lookup(settled, calls)
 
     def ask(self, engine: Engine, calls: Sequence[Call]) -> Iterator[Reply]:
@@ -163,30 +196,47 @@ class Executor:
         must_check = self.step.format == "vector"
         fresh = [call.request for call in calls if not call.failed_before]
         again = [call.request for call in calls if call.failed_before]
-        for key, answer in chain(self._answers(engine, fresh), self._answers_again(engine, again)):
+        for key, answer in chain(
+            answers(self.step, engine, fresh), answers_again(self.step, engine, again)
+        ):
             if must_check and answer.status == "ok":
                 self.step.judge(answer)  # Vectors of another length stop the run here.
                 must_check = False
-            yield Reply(self._entry(by_key[key], answer), by_key[key].failed_before)
+            yield by_key[key].reply(self._entry(by_key[key], answer))
 
     def settle(self, replies: Iterable[Reply]) -> dict[str, Settled]:
-        """Judge and count new answers."""
-        settled = {}
-        bad = repeated = tokens_in = tokens_out = 0
-        for entry, failed_before in replies:
-            verdict = self.step.judge(entry.answer)
+        """Judge and count new answers, and those that the step keeps in their place."""
+        settled, kept = {}, {}
+        bad = repeated = tokens_in = tokens_out = estimated = 0
+        for reply in replies:
+            entry, verdict = reply.entry, self._verdict(reply.entry)
+            if entry.kept:  # The ledger does not have it under this request yet.
+                kept[entry.key] = Settled(entry, verdict, ())
+                continue
             settled[entry.key] = Settled(entry, verdict, (entry,))
-            tokens_in += entry.tokens_in
-            tokens_out += entry.tokens_out
-            if isinstance(verdict, Reject) and failed_before:
+            tokens = self.tokens(reply)
+            tokens_in += tokens.read
+            tokens_out += tokens.written
+            estimated += tokens.are_estimated
+            if isinstance(verdict, Reject) and reply.failed_before:
                 repeated += 1
             elif isinstance(verdict, Reject):
                 bad += 1
-        self.counts[f"calls.{self.step.name}"] += len(settled)
-        self.counts[f"bad_calls.{self.step.name}"] += bad
-        self.counts[f"repeat_failures.{self.step.name}"] += repeated
+        figures = {"calls": len(settled), "bad_calls": bad, "repeat_failures": repeated}
+        figures |= {"tokens_in": tokens_in, "tokens_out": tokens_out, "estimated": estimated}
+        self.counts.update({f"{name}.{self.step.name}": n for name, n in figures.items()})
         self.counts.update(tokens_in=tokens_in, tokens_out=tokens_out)
-        return settled
+        self._count_reused(kept.values())
+        return settled | kept
+
+    def tokens(self, reply: Reply) -> Tokens:
+        """What a reply is billed for. Some servers do not say."""
+        entry = reply.entry
+        if entry.tokens_in or entry.status not in ("ok", "truncated"):
+            return Tokens(entry.tokens_in, entry.tokens_out, are_estimated=False)
+        read = estimated_tokens(self.shared_characters + reply.prompt_characters)
+        written = 0 if self.step.format == "vector" else estimated_tokens(len(entry.text))
+        return Tokens(read, written, are_estimated=True)
 
     def check_trial(self, replies: Iterable[Reply], max_reject_rate: float) -> None:
         """Stop unless enough of the trial's answers are good. A repeat failure is no news."""
@@ -230,11 +280,35 @@ class Executor:
         if not newest.fingerprint and self._is_doubtful(newest, row):
             self.counts[f"doubtful.{self.step.name}"] += 1
             return None
-        copies = [entry for entry in holding if in_ledger and entry.at == newest.at]
-        return Settled(newest, self.step.judge(newest.answer), copies)
+        copies = [entry for entry in holding if in_ledger and self._is_copy(entry, newest)]
+        verdict = self._verdict(newest)
+        if newest.kept and isinstance(verdict, Reject):
+            return None
+        return Settled(newest, verdict, copies)
+
+    def _is_copy(self, entry: Entry, newest: Entry) -> bool:
+        return entry.at == newest.at and entry.target == self.target
+
+    def _verdict(self, entry: Entry) -> Values | Reject:
+        verdict = self.step.judge(entry.answer)
+        if not self.step.provenance or isinstance(verdict, Reject):
+            return verdict
+        version = Fingerprint.parse(entry.fingerprint or self.fingerprint).version
+        values = entry.model or self.model_name, version, timestamp(entry.at)
+        return verdict | {
+            c.name: v for c, v in zip(self.step.provenance_columns, values, strict=True)
+        }
+
+    def _count_reused(self, reused: Collection[Settled]) -> None:
+        self.counts["ledger_hits"] += len(reused)
+        self.counts[f"reused.{self.step.name}"] += len(reused)
+        if self.step.keeps:
+            self.counts[f"kept.{self.step.name}"] += sum(each.entry.kept for each in reused)
 
     def _holds(self, entry: Entry) -> bool:
         """A complete answer holds at any max_tokens. A model's error is always asked again."""
+        if entry.kept:
+            return self.step.keeps and entry.target == self.target
         if entry.status in ("truncated", "too_long"):
             return entry.max_tokens in (None, self.step.parameters.max_tokens)
         return entry.status == "ok"
@@ -247,61 +321,12 @@ class Executor:
         prompt = self._request(row).prompt
         return entry.status == "ok" and may_be_cut(self.step, entry.text, prompt, keras=is_keras)
 
-    def _answers_again(
-        self, engine: Engine, requests: list[Request]
-    ) -> Iterator[tuple[str, Answer]]:
-        """Requests that were too slow before may all be so again, with no fault in the set-up."""
-        left = {request.key for request in requests}
-        try:
-            for key, answer in self._answers(engine, requests):
-                left.remove(key)
-                yield key, answer
-        except TooSlow as error:
-            yield from ((key, Answer(str(error), "model_error")) for key in left)
-
-    def _answers(self, engine: Engine, requests: list[Request]) -> Iterator[tuple[str, Answer]]:
-        """If the engine raises, halve the requests until the poison row stands alone."""
-        if not requests:
-            return
-        left = {request.key: request for request in requests}
-        problem = "the engine gave no answer"
-        try:
-            for key, answer in engine.answer(self.step.task, requests):
-                del left[key]
-                yield key, answer
-        except RunStopped:
-            raise
-        except Exception as error:
-            problem = f"the engine failed: {error!r:.300}"
-        if not left:
-            return
-        self._require_working(engine)
-        rest = list(left.values())
-        if len(requests) == 1:
-            yield requests[0].key, Answer(problem, "model_error")
-        else:
-            for half in (rest[::2], rest[1::2]):
-                yield from self._answers(engine, half)
-
-    def _require_working(self, engine: Engine) -> None:
-        try:
-            list(engine.answer(self.step.task, [canary_for(self.step.task)]))
-        except RunStopped:
-            raise
-        except Exception as error:
-            message = f"the model of step {self.step.name} fails on any prompt: {error!r:.300}"
-            raise RunStopped(message) from error
-
     def _request(self, row: Row) -> Request:
         sample = row.piece or f"{row.identity}-{row.copy}"
         return request_for(self.step, row.values, sample)
 
-    @cached_property
-    def _used_columns(self) -> list[str]:
-        return sorted({part.column for part in self.step.prompt if isinstance(part, Slot)})
-
     def _inputs(self, row: Row) -> str:
-        return digest(ascii([self.step.name, *map(row.values.get, self._used_columns)]))
+        return digest(ascii([self.step.name, *map(row.values.get, self.step.used_columns)]))
 
     def _join(self, call: Call, row: Row) -> None:
         has_room = row.identity and len(call.source_rows) < SOURCE_ROWS_AN_ENTRY
@@ -323,6 +348,8 @@ class Executor:
             answer.finish_reason,
             answer.tokens_in,
             answer.tokens_out,
+            model=self.model_name,
+            target=self.target,
         )
 
     def _copy(self, entry: Entry, inputs: str, sources: list[str]) -> Entry:
@@ -332,6 +359,8 @@ class Executor:
             inputs=inputs,
             source_rows=tuple(filter(None, sources)),
             max_tokens=entry.max_tokens or self.step.parameters.max_tokens,
+            model=entry.model or self.model_name,
+            target=self.target,
         )
 
 
@@ -347,5 +376,6 @@ def by_key(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     return grouped
 
 
-def _recency(entry: Entry) -> tuple[float, bool, str]:
-    return entry.at, bool(entry.fingerprint), entry.text
+def _recency(entry: Entry) -> tuple[bool, float, bool, str]:
+    """An answer to this very request goes before one that was kept."""
+    return not entry.kept, entry.at, bool(entry.fingerprint), entry.text

@@ -90,7 +90,7 @@ def answered(row: Row, verdict: Values | Reject) -> Row:
 
 
 def skipped(row: Row, step: Step) -> Row:
-    return answered(row, {column.name: None for column in step.output})
+    return answered(row, {column.name: None for column in (*step.output, *step.provenance_columns)})
 
 
 def reject_record(row: Row, withheld: Collection[str]) -> dict[str, Any]:

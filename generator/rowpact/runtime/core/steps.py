@@ -11,7 +11,7 @@ from .columns import Column, Values, object_schema
 from .conditions import Conditions, holds
 from .contract import Digits, Violation, conform, without_repeats
 from .engine import Answer, Format, Parameters, RunStopped, Task
-from .prompts import Prompt
+from .prompts import Prompt, Slot
 
 SPLIT_ADVICE = " (a `split` step before this one cuts a long text into pieces)"
 WHITE_SPACE = " \t\r\n"
@@ -47,6 +47,22 @@ class Step:
     parameters: Parameters = field(default_factory=Parameters)
     allow_truncated: bool = False
     sensitive: bool = False  # The prompt uses a withheld column, which an answer may echo.
+    keeps: bool = False  # Answers of its earlier versions stand, as `on_change: keep` asks.
+    provenance: bool = False
+
+    @cached_property
+    def used_columns(self) -> list[str]:
+        return sorted({part.column for part in self.prompt if isinstance(part, Slot)})
+
+    @cached_property
+    def provenance_columns(self) -> tuple[Column, ...]:
+        if not self.provenance:
+            return ()
+        return (
+            Column(f"_{self.name}_model", "string", nullable=True),
+            Column(f"_{self.name}_version", "string", nullable=True),
+            Column(f"_{self.name}_at", "timestamp", nullable=True),
+        )
 
     @cached_property
     def task(self) -> Task:
@@ -139,7 +155,8 @@ class Flow:
 def output_columns(input_columns: Sequence[Column], steps: Sequence[Step]) -> tuple[Column, ...]:
     """The columns that model steps alone give. Those of a step that may be skipped are nullable."""
     added = (replace(c, nullable=c.nullable or bool(s.when)) for s in steps for c in s.output)
-    return *(column for column in input_columns if not column.is_private), *added
+    provenance = (column for step in steps for column in step.provenance_columns)
+    return *(column for column in input_columns if not column.is_private), *added, *provenance
 
 
 def withheld_columns(input_columns: Sequence[Column], steps: Sequence[Step]) -> frozenset[str]:

@@ -6,6 +6,7 @@ from itertools import dropwhile
 
 from rowpact.job.job import Job
 from rowpact.platforms.registry import capabilities_of
+from rowpact.runtime.core.cost import money
 from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.core.gate import shrinkage
 from rowpact.runtime.core.steps import Step
@@ -33,6 +34,10 @@ def stoppers(job: Job, plans: Sequence[StepPlan], rows: int, rejected: int) -> I
             f"and max_reject_rate is {quality.max_reject_rate:g}."
         )
     yield from (_over_limit(job, plan) for plan in plans if _is_sure(plan) and _is_over(job, plan))
+    yield from (f"{p.unmatched[0].upper()}{p.unmatched[1:]}." for p in plans if p.unmatched)
+    reading = sum(_cost(job, plan, 0) for plan in plans if _is_sure(plan))
+    if job.target.max_cost is not None and reading > job.target.max_cost:
+        yield f"The prompts alone cost about {money(reading)}, and max_cost is {job.target.max_cost:g}."
 
 
 def _folder_problems(job: Job, rows: int) -> Iterator[str]:
@@ -57,6 +62,8 @@ def _folder_problems(job: Job, rows: int) -> Iterator[str]:
 
 def advice(job: Job, plans: Sequence[StepPlan]) -> Iterator[str]:
     for step, plan in zip(job.steps, plans, strict=True):
+        if plan.kept:
+            yield f"Step {plan.name} keeps {plan.kept:,} answer(s) of its earlier versions."
         if plan.cause:
             yield f"Step {plan.name} makes new calls: {plan.cause}."
         yield from _late_fixed_text(step)
@@ -71,6 +78,20 @@ def advice(job: Job, plans: Sequence[StepPlan]) -> Iterator[str]:
         yield "The ledger is not on this machine, so no answer is counted as recorded."
     if any(plan.tokens_method == "estimated" for plan in plans):
         yield "Tokens marked ~ assume four bytes each. To count them, name a --tokenizer."
+
+
+def cost_advice(job: Job, plans: Sequence[StepPlan]) -> Iterator[str]:
+    unpriced = [plan.name for plan in plans if not job.target.price_for(plan.name)]
+    if unpriced and len(unpriced) < len(plans):
+        yield f"The cost leaves out {', '.join(unpriced)}, whose model has no `price`."
+    most = sum(_cost(job, plan, plan.tokens_out_at_most) for plan in plans)
+    if job.target.max_cost is not None and most > job.target.max_cost:
+        yield f"Long answers could reach max_cost, which is {job.target.max_cost:g}."
+
+
+def _cost(job: Job, plan: StepPlan, tokens_out: int) -> float:
+    price = job.target.price_for(plan.name)
+    return price.cost(plan.tokens_in, tokens_out) if price else 0.0
 
 
 def _is_sure(plan: StepPlan) -> bool:

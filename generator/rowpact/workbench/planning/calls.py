@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from rowpact.job.job import Job
 from rowpact.platforms.registry import capabilities_of
-from rowpact.runtime.core.engine import Model
-from rowpact.runtime.core.executor import Executor, Known, Settled, Waiting, by_key
+from rowpact.runtime.core.engine import Model, RunStopped
+from rowpact.runtime.core.executor import Executor, Known, Settled, Waiting
 from rowpact.runtime.core.gate import cause_of_calls
-from rowpact.runtime.core.ledger import Entry
 from rowpact.runtime.core.prompts import render
 from rowpact.runtime.core.rows import Row, answered
 from rowpact.runtime.core.steps import Step
@@ -21,7 +20,14 @@ from rowpact.runtime.io.ledger_files import EVAL_ANSWERS
 from rowpact.spec.templates import slots
 from rowpact.workbench.planning.tokens import Count, Estimate
 from rowpact.workbench.trial.models import as_sent, own_models
-from rowpact.workbench.trial.recorded import executor_for, has_ledger, known_answers, last_run
+from rowpact.workbench.trial.recorded import (
+    check_kept,
+    executor_for,
+    has_ledger,
+    kept_answers,
+    known_answers,
+    last_run,
+)
 
 ROWS_A_CHUNK = 20_000
 ROWS_A_CHUNK_WITH_IMAGES = 100
@@ -39,9 +45,11 @@ class StepPlan:
     rows: int
     distinct: int
     in_ledger: int | None  # None: the ledger is not on this machine.
+    kept: int  # Those of them that an earlier version of the step gave.
     calls: int
     doubtful: int  # The calls that replace answers which an earlier release may have spoiled.
     cause: str  # What made the calls necessary, unless it is just new rows.
+    unmatched: str | None  # Why `on_change: keep` will stop the run.
     tokens_in: int
     tokens_method: str
     tokens_out_at_most: int
@@ -94,16 +102,13 @@ class _Tally:
         # Finding a model's identity may take a network, so it waits until there are answers.
         has_answers = bool(folder and (folder.is_dir() or (self.job.root / EVAL_ANSWERS).is_dir()))
         self.executor = Executor(step, "")
-        self.recorded: dict[str, list[Entry]] = {}
-        self.kept: dict[str, list[Entry]] = {}
         if model and has_answers:
             self.executor = executor_for(self.job, step, model, planner.retry_rejects)
-            known = known_answers(self.job, self.executor.namespaces, None)
-            self.recorded, self.kept = by_key(known.recorded), by_key(known.kept_by_eval)
         self.tokenizer = model if isinstance(model, KerasModel) else planner.tokenizer
         self.tokens = Count(self.tokenizer, step.task) if self.tokenizer else Estimate(step.task)
         self.asked: set[str] = set()
         self.settled: set[str] = set()
+        self.kept: set[str] = set()
         self.too_long: set[str] = set()
         self.rows = self.calls = self.calls_too_long = self.rows_too_long = 0
         self.image_tokens = 0
@@ -114,6 +119,10 @@ class _Tally:
         passed, waiting, awaited = _route(self.executor, rows)
         unasked = [each for each in waiting if each.key not in self.asked]
         settled, calls = self.executor.look_up(unasked, self._known(unasked))
+        if kept := kept_answers(self.job, self.executor, calls.values()):
+            settled |= self.executor.settle(kept)
+            calls = {key: call for key, call in calls.items() if key not in settled}
+        self.kept.update(key for key, found in settled.items() if found.entry.kept)
         self.asked.update(calls)
         self.settled.update(settled)
         keys, prompts = list(calls), [call.prompt for call in calls.values()]
@@ -132,11 +141,9 @@ class _Tally:
         return chain(passed, self._onward(waiting, awaited, settled))
 
     def _known(self, waiting: list[Waiting]) -> Known:
-        keys = {each.key for each in waiting} if self.recorded or self.kept else set()
-        return Known(
-            (entry for key in keys & self.recorded.keys() for entry in self.recorded[key]),
-            (entry for key in keys & self.kept.keys() for entry in self.kept[key]),
-        )
+        if not self.executor.model_identity:
+            return Known()
+        return known_answers(self.job, self.executor.namespaces, {each.key for each in waiting})
 
     def _onward(
         self, waiting: list[Waiting], awaited: list[dict[str, str]], settled: dict[str, Settled]
@@ -156,7 +163,14 @@ class _Tally:
             return ""
         ledger, counts = str(capabilities_of(self.job).ledger), self.executor.counts
         fingerprint = self.executor.fingerprint
-        return cause_of_calls(self.step.name, fingerprint, last_run(self.job), ledger, counts)
+        return cause_of_calls(self.step, fingerprint, last_run(self.job), ledger, counts)
+
+    def _unmatched(self) -> str | None:
+        try:
+            check_kept(self.job, self.executor, self.calls)
+        except RunStopped as stop:
+            return str(stop)
+        return None
 
     def plan(self) -> StepPlan:
         most = 0 if self.step.format == "vector" else self.step.parameters.max_tokens
@@ -167,9 +181,11 @@ class _Tally:
             rows=self.rows,
             distinct=len(self.asked) + len(self.settled),
             in_ledger=len(self.settled) if self.sees_ledger else None,
+            kept=len(self.kept),
             calls=self.calls,
             doubtful=self.executor.counts[f"doubtful.{self.step.name}"],
             cause=self._cause(),
+            unmatched=self._unmatched(),
             tokens_in=self.tokens.total() + self.image_tokens,
             tokens_method=method if self.calls else "counted",
             tokens_out_at_most=most * (self.calls - self.calls_too_long),

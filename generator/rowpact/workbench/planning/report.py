@@ -6,7 +6,8 @@ from typing import Any
 from rowpact.console.terminal import plain, show, table
 from rowpact.job.job import Job
 from rowpact.platforms.registry import platform_of
-from rowpact.workbench.planning.advice import advice, stoppers
+from rowpact.runtime.core.cost import Price
+from rowpact.workbench.planning.advice import advice, cost_advice, stoppers
 from rowpact.workbench.planning.calls import Plan
 
 HEADINGS = (
@@ -21,14 +22,15 @@ HEADINGS = (
 )
 
 
-def plan_report(job: Job, whole: Plan, prices: tuple[float, float] | None) -> dict[str, Any]:
-    """`prices` are for a million tokens in, and a million out."""
+def plan_report(job: Job, whole: Plan, price: Price | None) -> dict[str, Any]:
+    """`price` stands in for that of every model."""
     plans = whole.steps
     gpu = platform_of(job).gpu_memory(job)
+    priced = [(plan, each) for plan in plans if (each := price or job.target.price_for(plan.name))]
     cost = None
-    if prices:
-        reading = sum(plan.tokens_in for plan in plans) * prices[0] / 1e6
-        writing = sum(plan.tokens_out_at_most for plan in plans) * prices[1] / 1e6
+    if priced:
+        reading = sum(each.cost(plan.tokens_in, 0) for plan, each in priced)
+        writing = sum(each.cost(0, plan.tokens_out_at_most) for plan, each in priced)
         cost = {"in": reading, "out_at_most": writing, "at_most": reading + writing}
     return {
         "spec": job.name,
@@ -39,7 +41,7 @@ def plan_report(job: Job, whole: Plan, prices: tuple[float, float] | None) -> di
         "steps": list(map(asdict, plans)),
         "cost": cost,
         "gpu": asdict(gpu) if gpu else None,
-        "advice": list(advice(job, plans)),
+        "advice": [*advice(job, plans), *([] if price else cost_advice(job, plans))],
         "stoppers": list(stoppers(job, plans, whole.rows, whole.rejected)),
     }
 

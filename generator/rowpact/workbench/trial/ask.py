@@ -1,9 +1,10 @@
 """Take rows through the executor in this process, as a run would."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import chdir
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,13 +12,20 @@ from rich.progress import Progress
 
 from rowpact.console.progress import PlainLines
 from rowpact.job.job import Job
+from rowpact.runtime.core.cost import Budget, check_spending
 from rowpact.runtime.core.engine import Answer, Engine, Model
 from rowpact.runtime.core.executor import Call, Executor, Known, Reply, trial_calls
 from rowpact.runtime.core.gate import check_budget
 from rowpact.runtime.core.rows import Row
 from rowpact.runtime.core.steps import Step
 from rowpact.workbench.trial.models import as_sent
-from rowpact.workbench.trial.recorded import executor_for, keeping, known_answers
+from rowpact.workbench.trial.recorded import (
+    check_kept,
+    executor_for,
+    keeping,
+    kept_answers,
+    known_answers,
+)
 
 # An evaluation measures bad answers, so it stops early only when nearly all are bad.
 MOST_REJECT_RATE = 0.9
@@ -35,6 +43,7 @@ class Asker:
     keeps: bool = False  # Keep new answers, for later evaluations and for the run.
     fresh: bool = False  # Reuse nothing.
     engines: dict[tuple[Path, Model], Engine] = field(default_factory=dict)
+    spent: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # By target.
 
     def run(self, job: Job, models: dict[str, Model], rows: Sequence[Row]) -> Trial:
         trial = Trial(list(rows), {}, Counter(calls=0, reused=0, tokens_in=0, tokens_out=0))
@@ -43,6 +52,8 @@ class Asker:
         return trial
 
     def _step(self, job: Job, step: Step, model: Model, trial: Trial) -> None:
+        # An evaluation scores the step as it is now.
+        step = replace(step, keeps=step.keeps and not self.keeps)
         executor = executor_for(job, step, model)
 
         def find(keys: Collection[str]) -> Known:
@@ -50,11 +61,19 @@ class Asker:
                 return Known()
             known = known_answers(job, executor.namespaces, keys)
             # After --fresh, an evaluation's own answers are the newer ones.
-            return Known([*known.recorded, *known.kept_by_eval]) if self.keeps else known
+            return Known([*known.recorded, *known.from_eval]) if self.keeps else known
 
         def ask(calls: list[Call]) -> Iterable[Reply]:
+            kept = {reply.entry.key: reply for reply in kept_answers(job, executor, calls)}
+            calls = [call for call in calls if call.key not in kept]
+            check_kept(job, executor, len(calls))
             check_budget(step.name, len(calls), job.target.max_calls)
-            replies = self._shown(job, executor, model, calls)
+            return chain(kept.values(), buy(calls) if calls else ())
+
+        def buy(calls: list[Call]) -> Iterable[Reply]:
+            replies = self._within_cost(
+                job, executor, calls, self._shown(job, executor, model, calls)
+            )
             # An answer may quote a sensitive column, so it goes nowhere that the spec does not name.
             if self.keeps and not step.sensitive:
                 return keeping(job, executor.namespaces, replies)
@@ -66,6 +85,22 @@ class Asker:
         counts = executor.counts
         trial.counts.update(calls=counts[f"calls.{step.name}"], reused=counts["ledger_hits"])
         trial.counts.update(tokens_in=counts["tokens_in"], tokens_out=counts["tokens_out"])
+
+    def _within_cost(
+        self, job: Job, executor: Executor, calls: list[Call], replies: Iterable[Reply]
+    ) -> Iterator[Reply]:
+        name, max_cost = executor.step.name, job.target.max_cost
+        if max_cost is None or not (price := job.target.price_for(name)):
+            yield from replies
+            return
+        budget = Budget(name, price, max_cost, self.spent[job.owner], executor.shared_characters)
+        budget.check(len(calls), budget.estimate(len(calls), sum(c.characters for c in calls)))
+        for done, reply in enumerate(replies, 1):
+            yield reply
+            tokens = executor.tokens(reply)
+            self.spent[job.owner] += price.cost(tokens.read, tokens.written)
+            if done < len(calls):
+                check_spending(name, self.spent[job.owner], max_cost)
 
     def _shown(
         self, job: Job, executor: Executor, model: Model, calls: list[Call]

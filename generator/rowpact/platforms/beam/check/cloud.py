@@ -32,7 +32,7 @@ def _check_stream(job: Job[BeamTarget], source: PubSubSource) -> Iterator[Proble
     if not target.dataflow:
         message = "a pubsub source needs `dataflow`: Beam's local runners can lose its messages"
         yield Problem(job.key_path("source", "type"), message)
-    for key in ("limit", "ledger", "max_calls"):
+    for key in ("limit", "ledger", "runs", "max_calls"):
         if key in target.model_fields_set and getattr(target, key) is not None:
             instead = ": use `max_calls_per_day`" if key == "max_calls" else ""
             yield Problem(job.key_path(key), f"a stream has no `{key}`{instead}", at_key=True)

@@ -47,6 +47,7 @@ def run(job: Job[BeamTarget], options: RunOptions) -> Summary | None:
 
 def main_command(job: Job[BeamTarget], options: RunOptions) -> list[str]:
     switches = [f"--{name}=true" for name in SWITCHES if getattr(options, name)]
+    switches += [f"--ask_again={step}" for step in options.ask_again]
     switches += [f"--var={name}={value}" for name, value in options.vars.items()]
     return [sys.executable, str(job.folder / "main.py"), *switches, *options.beam_flags]
 

@@ -14,6 +14,7 @@ from rowpact.platforms.stand_in import StandInModel
 from rowpact.runtime.beam.folder import Folder
 from rowpact.runtime.beam.ledger import FileLedger
 from rowpact.runtime.beam.read_inline import ReadInline
+from rowpact.runtime.beam.records import RunFolder
 from rowpact.runtime.io.inline import InlineSource
 from rowpact.runtime.io.jsonl_format import Jsonl
 from rowpact.runtime.io.source import Split
@@ -73,7 +74,9 @@ def _redirect_batch(pipeline: Any, setting: dict[str, Any]) -> None:
         sink=_local_folder(batch.sink, "output"),
         rejects=_local_folder(batch.rejects, "rejects"),
         ledger=FileLedger("ledger"),
+        runs=RunFolder("runs"),
         max_calls=sys.maxsize,
+        max_cost=None,
         max_reject_rate=1.0,
     )
     pipeline.bind_path = pipeline.bind_where = lambda read, *_, **__: read

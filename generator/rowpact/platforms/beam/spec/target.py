@@ -56,6 +56,9 @@ class BeamTarget(TargetBase):
     ledger: Folder | None = Field(
         None, description="A folder or table for the answers, if not beside the sink."
     )
+    runs: Folder | None = Field(
+        None, description="A folder or table for the records of runs, if not beside the sink."
+    )
     model: BeamModel | None = Field(None, description="The model for every step.")
     models: dict[str, BeamModel] = Field({}, description="Models by step name, over `model`.")
     max_calls_per_day: Count = Field(

@@ -13,7 +13,7 @@ from google.cloud import bigquery
 
 from ...core.columns import Column, Values
 from ...core.engine import RunStopped
-from ...core.ledger import ROLES, Entry, Namespaces
+from ...core.ledger import ROLES, RUNS, USES, Entry, Erasure, Namespaces
 from .clients import client_for, quoted
 from .inserts import insert
 from .ownership import LABEL, create, find, mark, require_own
@@ -40,13 +40,22 @@ COLUMNS = (
     Column("tokens_in", "integer", nullable=True),
     Column("tokens_out", "integer", nullable=True),
     Column("confidence", "number", nullable=True),
+    Column("model", "string", nullable=True),
+    Column("target", "string", nullable=True),
+    Column("kept", "boolean", nullable=True),
     Column("escaped_text", "string", nullable=True, description="As JSON, if it is not Unicode."),
 )
 FIELDS = ("answered_at", "escaped_text", *(name for name in Entry._fields if name != "at"))
 RECALL = "SELECT {fields} FROM {table} WHERE shelf = @shelf"
+IS_ANSWER = f"shelf NOT IN ('{RUNS}', '{USES}')"
+BOUGHT = """SELECT key, answered_at, '' AS text, status, step, tokens_in, tokens_out FROM {table}
+WHERE STARTS_WITH(lot, @run)"""
+FORMAT_1 = f"SELECT key FROM {{table}} WHERE fingerprint IS NULL AND {IS_ANSWER} LIMIT 1"
 # BigQuery refuses to delete rows that may still be in its streaming buffer.
-PRUNE = """DELETE FROM {table} WHERE receipt NOT IN UNNEST(@kept)
-AND written_at < TIMESTAMP_SUB(CURRENT_TIMESTAMP(), INTERVAL 90 MINUTE)"""
+SETTLED = "written_at < TIMESTAMP_SUB(CURRENT_TIMESTAMP(), INTERVAL 90 MINUTE)"
+PRUNE = f"DELETE FROM {{table}} WHERE receipt NOT IN UNNEST(@kept) AND {SETTLED}"
+ERASED = "FROM {table} WHERE CONCAT(shelf, key) IN UNNEST(@names) AND lot != @lot"
+NAMES_A_QUERY = 50_000  # A request may be 10 MB long.
 
 
 @dataclass(frozen=True)
@@ -78,11 +87,20 @@ class TableLedger:
             client_for(self.name).update_table(table, ["schema", "labels"])
 
     def read(self, keys: Any, namespaces: Namespaces) -> Any:
+        where = f"shelf IN ({_listed(namespaces)})"
         return (
             keys
-            | "Open" >> beam.FlatMap(self._streams, namespaces)
+            | "Open" >> beam.FlatMap(lambda hashes: self._streams(where, "key", hashes))
             | beam.Reshuffle()
             | "Fetch" >> beam.FlatMap(_found)
+        )
+
+    def read_by_inputs(self, inputs: Any) -> Any:
+        return (
+            inputs
+            | "Open" >> beam.FlatMap(lambda hashes: self._streams(IS_ANSWER, "inputs", hashes))
+            | beam.Reshuffle()
+            | "Fetch" >> beam.FlatMap(lambda stream: map(_entry, records(stream)))
         )
 
     def record(self, namespace: str, entries: list[Entry], shard: str) -> str:
@@ -100,6 +118,35 @@ class TableLedger:
             parameters.append(bigquery.ScalarQueryParameter("lot", "STRING", shard))
         return map(_entry, self._query(sql, parameters))
 
+    def answers(self) -> Iterator[tuple[str, Entry]]:
+        selection = Selection(self.name, ("shelf", *FIELDS), IS_ANSWER)
+        for stream in selection.streams_with_repeats("written_at"):
+            yield from ((record["shelf"], _entry(record)) for record in records(stream))
+
+    def bought(self, run_id: str) -> Iterator[Entry]:
+        run = bigquery.ScalarQueryParameter("run", "STRING", f"{run_id}-")
+        return map(_entry, self._query(BOUGHT, [run]))
+
+    def has_format_1(self) -> bool:
+        return bool(list(self._query(FORMAT_1, [])))
+
+    def erase(self, erasure: Erasure, shard: str) -> int:
+        for namespace, survivors in erasure.survivors.items():
+            self.record(namespace, survivors, shard)
+        names = [namespace + key for namespace, keys in erasure.keys.items() for key in keys]
+        left = 0
+        for start in range(0, len(names), NAMES_A_QUERY):
+            parameters = [
+                bigquery.ArrayQueryParameter(
+                    "names", "STRING", names[start : start + NAMES_A_QUERY]
+                ),
+                bigquery.ScalarQueryParameter("lot", "STRING", shard),
+            ]
+            self._query(f"DELETE {ERASED} AND {SETTLED}", parameters)
+            (counted,) = self._query(f"SELECT COUNT(*) AS total {ERASED}", parameters)
+            left += counted["total"]
+        return left
+
     def reserve(self) -> AbstractContextManager[Callable[[], None]]:
         return nullcontext(lambda: None)
 
@@ -116,14 +163,13 @@ class TableLedger:
         require_own(self.name, table, label := mark(owner, ROLES[0]))
         return label
 
-    def _streams(self, keys: Any, namespaces: Namespaces) -> list[str]:
-        """Namespaces and keys are hexadecimal, so they need no quoting."""
-        where = f"shelf IN ({_listed(namespaces)})"
-        if keys is None:
+    def _streams(self, where: str, field: str, hashes: Any) -> list[str]:
+        """Hashes are hexadecimal, so they need no quoting."""
+        if hashes is None:
             return Selection(self.name, FIELDS, where).streams_with_repeats("written_at")
-        if not keys:
+        if not hashes:
             return []
-        return Selection(self.name, FIELDS, f"{where} AND key IN ({_listed(keys)})").streams()
+        return Selection(self.name, FIELDS, f"{where} AND {field} IN ({_listed(hashes)})").streams()
 
     def _query(self, sql: str, parameters: list[Any]) -> Any:
         config = bigquery.QueryJobConfig(query_parameters=parameters)
@@ -151,7 +197,7 @@ def _record(entry: Entry) -> Values:
 
 
 def _entry(record: Any) -> Entry:
-    fields = {name: record[name] for name in FIELDS if record[name] is not None}
+    fields = {name: record[name] for name in FIELDS if record.get(name) is not None}
     if escaped := fields.pop("escaped_text", None):
         fields["text"] = json.loads(escaped)
     fields["source_rows"] = tuple(fields.get("source_rows", ()))

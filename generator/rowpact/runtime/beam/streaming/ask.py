@@ -40,7 +40,7 @@ class AskStream(beam.PTransform):
 
     def expand(self, rows: Any) -> Any:
         # Here a missing model stops the launch, and all workers get one version.
-        executor = Executor(self.step, self.model.identity())
+        executor = Executor.of(self.step, self.model)
         watch = self.stream.watch(rows.pipeline)
         arguments = executor, self.model, watch, self.latency, self.calls_per_worker_day
         return rows | RunInference(self.handler_type()(*arguments))
