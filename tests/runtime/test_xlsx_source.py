@@ -162,6 +162,10 @@ def test_the_zero_that_a_library_saves_for_a_formula_is_no_value():
     assert "row 3: x is a formula with no saved value" in formula
 
 
+def test_a_cell_that_misstates_its_row_is_judged_where_it_stands():
+    assert cell("=1+2", "integer", xml=(b'"B2"', b'"B99999999999"')).startswith("is a formula")
+
+
 def test_dates_of_a_mac_workbook():
     content = workbook(
         [["x"], [date(2026, 3, 4)]], lambda b: setattr(b, "epoch", CALENDAR_MAC_1904)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, time
 from functools import cached_property
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from ..core.contract import Violation
 from ..core.engine import RunStopped
@@ -31,6 +31,11 @@ UNSAVED = "is a formula with no saved value: open the workbook in a spreadsheet 
 
 # openpyxl warns of each feature that it would lose in saving, and nothing is saved here.
 warnings.filterwarnings("ignore", module=r"openpyxl\.")
+
+
+class Span(NamedTuple):
+    first: int
+    last: int
 
 
 class CellError(Violation):
@@ -107,13 +112,15 @@ class Sheet:
     def __init__(self, book: Workbook, name: str, width: int | None = None) -> None:
         self.book, self.name, self.width = book, name, width
         self._formula_cells: tuple[Any, ...] = ()
-        self._formula_row = 0
+        self._row = self._formula_row = 0
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        return self.book.rows(self.book.values[self.name], self.width)
+        for cells in self.book.rows(self.book.values[self.name], self.width):
+            self._row += 1
+            yield cells
 
     def value(self, cell: Any) -> Any:
-        """Text, a number, a boolean, a date, a time, None or a Violation. Ask in the rows' order."""
+        """For a cell of the current row: text, a number, a boolean, a date, None or a Violation."""
         value = cell.value
         if isinstance(value, str):
             if cell.data_type == "e":
@@ -130,33 +137,33 @@ class Sheet:
             return value.date()
         return value
 
-    def is_merged_upward(self, row: int, column: int) -> bool:
+    def is_merged_upward(self, column: int) -> bool:
         """Whether a cell is joined to the one above, which then holds the value of both."""
         spans = self._merged_rows.get(column, [])
-        before = bisect_left(spans, (row, 0))
-        return before > 0 and row <= spans[before - 1][1]
+        before = bisect_left(spans, (self._row, 0))
+        return before > 0 and self._row <= spans[before - 1].last
 
     @cached_property
-    def _merged_rows(self) -> dict[int, list[tuple[int, int]]]:
-        """The first and last row of each merge, by its first column.
+    def _merged_rows(self) -> dict[int, list[Span]]:
+        """The rows of each merge, by its first column.
 
         Merges are listed after the last row, and openpyxl gives them only if it holds every cell.
         """
         from openpyxl.utils import column_index_from_string
 
-        spans: dict[int, set[tuple[int, int]]] = {}
+        spans: dict[int, set[Span]] = {}
         with self.book.explained(), self.book.values[self.name]._get_source() as xml:
             held = b""
             while chunk := xml.read(CHUNK_BYTES):
                 held = held[-OVERLAP_BYTES:] + chunk
                 for letters, first, last in MERGED.findall(held):
                     column = column_index_from_string(letters.decode())
-                    spans.setdefault(column, set()).add((int(first), int(last)))
+                    spans.setdefault(column, set()).add(Span(int(first), int(last)))
         return {column: sorted(found) for column, found in spans.items()}
 
     def _has_formula(self, cell: Any) -> bool:
         """openpyxl gives values or formulas, so a second pass follows as far as it is needed."""
-        while self._formula_row < cell.row:
+        while self._formula_row < self._row:
             self._formula_cells = next(self._formula_rows, ())
             self._formula_row += 1
         return any(c.data_type == "f" for c in self._formula_cells[cell.column - 1 : cell.column])

@@ -73,7 +73,7 @@ class XlsxSource(CsvSource):
             if is_blank and not any(isinstance(value, Violation) for value in found.values()):
                 continue
             for column, position in held:
-                if found[column.name] is None and sheet.is_merged_upward(number, position + 1):
+                if found[column.name] is None and sheet.is_merged_upward(position + 1):
                     found[column.name] = above.get(column.name)
             above = found
             place = Place(table.label, 0, "row", number)
