@@ -10,6 +10,7 @@ EXTRAS = {
     "beam": ("apache_beam", "filelock"),
     "keras": ("keras_hub", "jax", "llguidance", "numba"),
     "images": ("PIL",),
+    "delta": ("deltalake",),
     "pdf": ("pypdfium2",),
     "xlsx": ("openpyxl", "defusedxml"),
     "split": ("semantic_text_splitter",),

@@ -18,6 +18,7 @@ from rowpact.runtime.io.renames import refuse_renames
 from rowpact.runtime.io.source import FileSource, unzipped
 from rowpact.runtime.io.variable_path import path_for_run
 from rowpact.spec import files as declared
+from rowpact.spec.delta import DeltaSource
 from rowpact.spec.problems import Problem
 from rowpact.spec.values import typed_row
 
@@ -47,7 +48,7 @@ TYPE_BY_SUFFIX = {
 JSON_OPENING = 2**16
 
 
-def reader_arguments(source: declared.FileSource) -> dict[str, Any]:
+def reader_arguments(source: declared.FileSource | DeltaSource) -> dict[str, Any]:
     """The keyword arguments of a source's reader, without those that are defaults."""
     stated = source.model_dump(exclude={"type", "path"}, exclude_defaults=True)
     spelling = {name: stated.pop(name) for name in Spelling.__annotations__ if name in stated}
@@ -65,6 +66,8 @@ def source_extras(job: Job) -> list[str]:
             extras.append("pdf")
     if isinstance(source, declared.XlsxSource):
         extras.append("xlsx")
+    if isinstance(source, DeltaSource):
+        extras.append("delta")
     return extras
 
 
@@ -89,9 +92,19 @@ def inline_source(job: Job, source: declared.InlineSource) -> InlineSource:
     return InlineSource(tuple(typed_row(job.input, row) for row in source.rows))
 
 
+def delta_source(job: Job, source: DeltaSource) -> Any:
+    """The runtime's reader, with the run's variables in its `where`."""
+    from rowpact.runtime.io import delta_source as runtime
+
+    reader = runtime.DeltaSource(source.path, **reader_arguments(source))
+    if REFERENCE.search(source.where or ""):
+        return reader.bound(job.run_values(), {v.name: v.type for v in job.variables})
+    return reader
+
+
 def has_local_source(job: Job) -> bool:
     source = job.target.source
-    if isinstance(source, declared.FileSource):
+    if isinstance(source, declared.FileSource | DeltaSource):
         return "://" not in source.path
     return isinstance(source, declared.InlineSource)
 
@@ -101,6 +114,9 @@ def source_rows(job: Job) -> Iterator[Row]:
     source = job.target.source
     if isinstance(source, declared.InlineSource):
         yield from inline_source(job, source).read(job.input)
+        return
+    if isinstance(source, DeltaSource):
+        yield from delta_source(job, source).rows(job.input, str(job.root))
         return
     assert isinstance(source, declared.FileSource)
     reader = _reader(job.target.source.type, source.path, **reader_arguments(source))

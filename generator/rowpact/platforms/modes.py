@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from rowpact.job.job import Job
+from rowpact.runtime.core.compatibility import Contract
+from rowpact.runtime.core.variables import resolve
 from rowpact.spec.files import FileSink
 from rowpact.spec.modes import Mode, SinkWithMode
 from rowpact.spec.problems import Problem
@@ -14,6 +16,24 @@ PARTITION_TYPES = ("date", "string", "integer")
 def mode_of(job: Job) -> Mode:
     sink = job.target.sink
     return sink.mode if isinstance(sink, SinkWithMode) else "replace"
+
+
+def contract_of(job: Job) -> Contract | None:
+    """What the sink stores with its rows, if it keeps those of earlier runs."""
+    sink = job.target.sink
+    if isinstance(sink, SinkWithMode) and sink.mode != "replace":
+        return Contract(job.output, sink.contract_version)
+    return None
+
+
+def partition_of(job: Job) -> tuple[str, str | int] | None:
+    """The column and the value of the partition that the job's next run replaces."""
+    name = getattr(job.target.sink, "partition_by", None)
+    if not name:
+        return None
+    variable = next(variable for variable in job.variables if variable.name == name)
+    given = {name: str(job.vars[name])} if name in job.vars else {}
+    return name, resolve([variable], given)[name]
 
 
 def check_mode(job: Job) -> Iterator[Problem]:

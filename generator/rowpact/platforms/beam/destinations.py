@@ -4,9 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from rowpact.job.job import Job
-from rowpact.platforms.beam.places import kinds, ledger_sharers, places
+from rowpact.platforms.beam.places import is_delta, kinds, ledger_sharers, places, sink_sharers
 from rowpact.platforms.beam.spec.target import BeamTarget
+from rowpact.platforms.modes import mode_of
 from rowpact.platforms.python_code import Call
+from rowpact.spec.modes import SinkWithMode
 
 FORMATS = {
     "csv": Call("io.csv_format", "Csv"),
@@ -23,6 +25,19 @@ def destinations(job: Job[BeamTarget]) -> dict[str, Call]:
     return {"sink": Call("beam.stdout", "Stdout")} | chosen
 
 
+def mode_keywords(job: Job[BeamTarget]) -> dict[str, Call]:
+    """The `mode` of the job's Batch, unless it is the default."""
+    sink = job.target.sink
+    if not isinstance(sink, SinkWithMode) or sink.mode == "replace":
+        return {}
+    options: dict[str, Any] = {"column": sink.partition_by} if sink.partition_by else {}
+    if sink.contract_version > 1:
+        options["contract_version"] = sink.contract_version
+    if sink.partition_by:
+        return {"mode": Call("beam.partitions", "ReplacePartition", keywords=options)}
+    return {"mode": Call("beam.merge", "Merge", keywords=options)}
+
+
 def _batch_sink(job: Job[BeamTarget], key: str, kind: str, name: str) -> Call:
     if (key, kind) == ("ledger", "table"):
         return Call(
@@ -34,10 +49,23 @@ def _batch_sink(job: Job[BeamTarget], key: str, kind: str, name: str) -> Call:
         return Call("beam.bigquery.records", "RunTable", (name,), _encryption(job))
     if key == "runs":
         return Call("beam.records", "RunFolder", (name,))
+    merges, others = mode_of(job) == "merge", sink_sharers(job)
+    sharing: dict[str, Any] = {"shared_with": others} if others else {}
     if kind == "table":
         dataflow = job.target.dataflow
         staging = {"staging": f"{dataflow.temp_location if dataflow else 'out'}/_bigquery"}
+        if merges:
+            options = staging | _encryption(job) | sharing
+            return Call("beam.bigquery.merged_table", "MergedTable", (name,), options)
         return Call("beam.bigquery.table", "Table", (name,), staging | _encryption(job))
+    if is_delta(job, key):
+        properties = getattr(job.target.sink, "properties", {}) if key == "sink" else {}
+        stated = {"merges": merges, "properties": properties}
+        return Call(
+            "beam.delta", "Delta", (name,), {k: v for k, v in stated.items() if v} | sharing
+        )
+    if column := getattr(job.target.sink, "partition_by", None):
+        return Call("beam.partitions", "Partitions", (name, _format(job, key), column), sharing)
     return Call("beam.folder", "Folder", (name, _format(job, key)))
 
 

@@ -7,6 +7,7 @@ from rowpact.job.job import Job
 from rowpact.platforms.beam import versions
 from rowpact.platforms.beam.gpus import GPUS
 from rowpact.platforms.beam.models import engines
+from rowpact.platforms.beam.places import same_sink, sink_sharers
 from rowpact.platforms.beam.sizing import weighted_models, worker
 from rowpact.platforms.beam.spec.dataflow import Dataflow, Gpu
 from rowpact.platforms.beam.spec.target import BeamTarget
@@ -18,8 +19,13 @@ NEWEST_ON_DEFAULT_DRIVER = 9.0
 
 
 def job_name(job: Job[BeamTarget], dataflow: Dataflow) -> str:
-    """It never changes, so Dataflow runs one job at a time for a target, and --update finds it."""
-    name = f"{job.name}-{job.target_name}".lower().replace("_", "-")
+    """It never changes, so Dataflow runs one job at a time for a target, and --update finds it.
+
+    Targets that share a sink have one name, which is their lock.
+    """
+    sharers = same_sink(job) if sink_sharers(job) else []
+    target = min(each.target_name for each in (job, *sharers) if each.target.dataflow)
+    name = f"{job.name}-{target}".lower().replace("_", "-")
     is_valid = len(name) <= 63 and not name.endswith("-")
     return dataflow.job_name or (name if is_valid else f"{name[:54]}-{digest(name)[:8]}")
 

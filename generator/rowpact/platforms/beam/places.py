@@ -9,8 +9,11 @@ from rowpact.job.job import Job
 from rowpact.platforms.base import WrittenFolder
 from rowpact.platforms.beam.spec.cloud import TABLE, TOPIC, BigQuerySink, PubSubSink
 from rowpact.platforms.beam.spec.target import BeamTarget
+from rowpact.platforms.modes import mode_of
 from rowpact.runtime.core.ledger import ROLES
 from rowpact.runtime.core.summary import RUN_ROLE
+from rowpact.runtime.io.layouts import delta_role, partitioned_role
+from rowpact.spec.delta import DeltaSink
 from rowpact.spec.files import FileSink
 
 Kind = Literal["folder", "table", "topic"]
@@ -26,7 +29,12 @@ class Places(NamedTuple):
 def places(job: Job[BeamTarget]) -> Places:
     target = job.target
     match target.sink:
-        case FileSink(path=name) | BigQuerySink(table=name) | PubSubSink(topic=name):
+        case (
+            FileSink(path=name)
+            | DeltaSink(path=name)
+            | BigQuerySink(table=name)
+            | PubSubSink(topic=name)
+        ):
             sink: str | None = name
         case _:
             sink = None
@@ -43,7 +51,7 @@ def kinds(job: Job[BeamTarget]) -> dict[str, Kind]:
     """What each place that the job writes is, by its key in the target."""
     target, sink = job.target, job.target.sink
     beside: Kind = "folder"
-    if not isinstance(sink, FileSink) and sink.type != "stdout":
+    if not isinstance(sink, FileSink | DeltaSink) and sink.type != "stdout":
         beside = "table" if sink.type == "bigquery" else "topic"
     stated = {"rejects": target.rejects}
     if not target.streams:
@@ -64,7 +72,7 @@ def siblings(job: Job[BeamTarget]) -> list[Job[BeamTarget]]:
 def ledger_sharers(job: Job[BeamTarget]) -> tuple[str, ...]:
     """The other targets that record their answers in this one's ledger, as its mark names them.
 
-    One that has the same sink too is left out: it is a variant for `eval`, and can never run.
+    One that replaces the same sink is left out: it is a variant for `eval`, and can never run.
     """
     own = places(job)
     return tuple(
@@ -72,16 +80,41 @@ def ledger_sharers(job: Job[BeamTarget]) -> tuple[str, ...]:
         for other in siblings(job)
         if not other.target.streams
         and normpath(places(other).ledger) == normpath(own.ledger)
-        and (own.sink is None or places(other).sink != own.sink)
+        and (own.sink is None or places(other).sink != own.sink or other.owner in sink_sharers(job))
     )
 
 
+def same_sink(job: Job[BeamTarget]) -> list[Job[BeamTarget]]:
+    """The other targets whose output goes where this one's does."""
+    own = places(job).sink
+    return [
+        other
+        for other in siblings(job)
+        if own and (theirs := places(other).sink) and job.resolved(theirs) == job.resolved(own)
+    ]
+
+
+def sink_sharers(job: Job[BeamTarget]) -> tuple[str, ...]:
+    """The other targets that add to this one's output and rejects, as its mark names them."""
+    return () if mode_of(job) == "replace" else tuple(other.owner for other in same_sink(job))
+
+
+def is_delta(job: Job[BeamTarget], key: str) -> bool:
+    """The rejects of a merge are a table too, even where they are in a folder."""
+    is_table = job.target.sink.type == "delta" or mode_of(job) == "merge"
+    return key in ("sink", "rejects") and kinds(job).get(key) == "folder" and is_table
+
+
+def sink_extras(job: Job[BeamTarget]) -> list[str]:
+    """The extras of rowpact that hold the libraries which write a job's output and rejects."""
+    return ["delta"] if any(is_delta(job, key) for key in kinds(job)) else []
+
+
 def written_folders(job: Job[BeamTarget]) -> tuple[WrittenFolder, ...]:
-    prefix = "stream-" if job.target.streams else ""
-    where = places(job)
+    where, owners = places(job), (job.owner, *sink_sharers(job))
     folders = [
-        WrittenFolder("sink", where.sink or "", (job.owner,), (f"{prefix}output",)),
-        WrittenFolder("rejects", where.rejects, (job.owner,), (f"{prefix}rejects",)),
+        WrittenFolder("sink", where.sink or "", owners, (_role(job, "sink"),)),
+        WrittenFolder("rejects", where.rejects, owners, (_role(job, "rejects"),)),
         WrittenFolder("ledger", where.ledger, (job.owner, *ledger_sharers(job)), ROLES),
         WrittenFolder(
             "runs",
@@ -91,6 +124,16 @@ def written_folders(job: Job[BeamTarget]) -> tuple[WrittenFolder, ...]:
         ),
     ]
     return tuple(folder for folder in folders if kinds(job).get(folder.key) == "folder")
+
+
+def _role(job: Job[BeamTarget], key: str) -> str:
+    """What the mark of the output's or the rejects' folder calls it."""
+    role, sink = "output" if key == "sink" else key, job.target.sink
+    if is_delta(job, key):
+        return delta_role(role, mode_of(job) == "merge")
+    if isinstance(sink, FileSink) and sink.partition_by:
+        return partitioned_role(role, sink.partition_by, sink.type if key == "sink" else "jsonl")
+    return f"stream-{role}" if job.target.streams else role
 
 
 def _kind(name: str) -> Kind:

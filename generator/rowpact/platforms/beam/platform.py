@@ -17,7 +17,7 @@ from rowpact.platforms.base import (
 )
 from rowpact.platforms.beam import models, sizing
 from rowpact.platforms.beam.check.target import check
-from rowpact.platforms.beam.places import kinds, places, written_folders
+from rowpact.platforms.beam.places import kinds, places, sink_extras, written_folders
 from rowpact.platforms.beam.spec.cloud import BigQuerySink
 from rowpact.platforms.beam.spec.engines import KerasEngine, WorkerEngine
 from rowpact.platforms.beam.spec.target import BeamTarget
@@ -27,6 +27,7 @@ from rowpact.runtime.core.fingerprint import Fingerprint
 from rowpact.runtime.core.steps import Step
 from rowpact.runtime.core.summary import Summary
 from rowpact.runtime.text.split import CountsTokens
+from rowpact.spec.delta import DeltaSink
 from rowpact.spec.files import FileSink
 from rowpact.spec.problems import Problem
 
@@ -64,7 +65,10 @@ class Beam(Platform[BeamTarget]):
                 for step, model in models.step_models(job).items()
                 if isinstance(model, WorkerEngine)
             ),
-            smoke_extras=("beam",),
+            smoke_extras=(
+                "beam",
+                *sink_extras(job),
+            ),
         )
 
     def check(self, job: Job[BeamTarget]) -> Iterable[Problem]:
@@ -111,5 +115,8 @@ class Beam(Platform[BeamTarget]):
             return SinkAddress({"type": "bigquery", "project": project, "dataset": dataset}, table)
         if isinstance(sink, FileSink) and "://" not in sink.path:
             kind = "json" if sink.type == "jsonl" else sink.type
-            return SinkAddress({"type": "local", "path": f"{sink.path}/part-*", "format": kind})
+            folder = f"{sink.path}/{sink.partition_by}=*" if sink.partition_by else sink.path
+            return SinkAddress({"type": "local", "path": f"{folder}/part-*", "format": kind})
+        if isinstance(sink, DeltaSink) and "://" not in sink.path:
+            return SinkAddress({"type": "local", "path": sink.path, "format": "delta"})
         return SinkAddress()

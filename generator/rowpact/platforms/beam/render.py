@@ -12,7 +12,7 @@ from rowpact.platforms.beam.gcloud import build_paths, commands
 from rowpact.platforms.beam.gpus import GPUS
 from rowpact.platforms.beam.models import engines, step_models
 from rowpact.platforms.beam.needs import needs, services, uses_google_cloud
-from rowpact.platforms.beam.places import places
+from rowpact.platforms.beam.places import places, sink_extras
 from rowpact.platforms.beam.sizing import worker
 from rowpact.platforms.beam.spec.dataflow import Dataflow
 from rowpact.platforms.beam.spec.engines import KerasEngine
@@ -70,7 +70,7 @@ def requirements(job: Job[BeamTarget]) -> list[str]:
     lines = [f"apache-beam{extra}=={versions.BEAM}"]
     if not job.target.streams:
         lines.append(versions.FILELOCK)
-    for name in source_extras(job):
+    for name in [*source_extras(job), *sink_extras(job)]:
         lines += versions.READERS[name]
     if any(variable.timezone != "UTC" for variable in job.variables):
         lines.append("tzdata")  # Not pinned, since time zones change.

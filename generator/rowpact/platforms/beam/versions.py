@@ -23,6 +23,7 @@ KERAS = (
 
 # By rowpact's extra. openpyxl refuses XML bombs only if defusedxml is installed.
 READERS = {
+    "delta": ("deltalake==1.8.0",),
     "images": ("pillow==13.1.0",),
     "pdf": ("pypdfium2==5.16.1",),
     "xlsx": ("defusedxml==0.7.1", "openpyxl==3.1.5"),

@@ -6,17 +6,19 @@ from typing import Any
 from rowpact.job.job import Job
 from rowpact.job.local_rows import READERS, inline_source, reader_arguments
 from rowpact.job.stages import Stage
-from rowpact.platforms.beam.destinations import destinations
+from rowpact.platforms.beam.destinations import destinations, mode_keywords
 from rowpact.platforms.beam.models import model_call, step_models
 from rowpact.platforms.beam.sizing import as_run
 from rowpact.platforms.beam.spec.cloud import BigQuerySource, PubSubSource
 from rowpact.platforms.beam.spec.engines import OpenAIEngine, VllmEngine
 from rowpact.platforms.beam.spec.target import BeamModel, BeamTarget
+from rowpact.platforms.modes import mode_of
 from rowpact.platforms.python_code import Call, Name
 from rowpact.platforms.step_code import step_constant, step_value
 from rowpact.runtime.core.identity import needs_identity
 from rowpact.runtime.core.variables import REFERENCE
 from rowpact.runtime.text.split import Split
+from rowpact.spec.delta import DeltaSource
 from rowpact.spec.files import FileSource, FilesSource
 
 INPUT, SOURCE, STREAM, RUN = Name("INPUT"), Name("SOURCE"), Name("STREAM"), Name("run")
@@ -74,7 +76,8 @@ def _with_variables(job: Job[BeamTarget], read: Call) -> Call:
         read = Call("beam.variables", "bind_path", (read, FLAGS), options)
     if REFERENCE.search(getattr(job.target.source, "where", None) or ""):
         types = {variable.name: variable.type for variable in job.variables}
-        read = Call("beam.variables", "bind_where", (read, FLAGS, types))
+        module = "beam.read_delta" if job.target.source.type == "delta" else "beam.variables"
+        read = Call(module, "bind_where", (read, FLAGS, types))
     return read
 
 
@@ -85,6 +88,9 @@ def _source(job: Job[BeamTarget]) -> tuple[Any, Call]:
         transform = "beam.read", "ReadFiles"
         if isinstance(source, FilesSource):
             transform = "beam.read_documents", "ReadDocuments"
+    elif isinstance(source, DeltaSource):
+        reader, name = ("io.delta_source", "DeltaSource"), source.path
+        transform = "beam.read_delta", "ReadDelta"
     elif isinstance(source, BigQuerySource):
         reader, name = ("beam.bigquery.source", "TableSource"), source.table
         transform = "beam.bigquery.source", "ReadTable"
@@ -156,11 +162,17 @@ def _wire_batch(
         limits["allow_empty"] = True
     if target.limit:
         limits["limit"] = target.limit
-    wiring.constants["BATCH"] = Call("beam.batch", "Batch", keywords=whole | limits)
+    wiring.constants["BATCH"] = Call(
+        "beam.batch", "Batch", keywords=whole | mode_keywords(job) | limits
+    )
     wiring.run = Call("beam.batch", "Run", (Name("BATCH"), FLAGS))
     wiring.transforms["Begin"] = Call("beam.begin", "Begin", (RUN,))
     if needs_identity(job.input, job.steps) or any(stage.is_collected for stage in job.stages):
         wiring.transforms["Identify rows"] = Call("beam.identify", "Identify", (INPUT,))
+    if mode_of(job) == "merge":
+        wiring.transforms["Note the keys"] = Call("beam.merge", "NoteKeys", (RUN,))
+    if mode_of(job) == "replace_partitions":
+        wiring.transforms["Fit the partition"] = Call("beam.partitions", "FitPartition", (RUN,))
     for stage in job.stages:
         if stage.name in questions:
             transform = Call("beam.ask", "Ask", (*questions[stage.name], RUN))

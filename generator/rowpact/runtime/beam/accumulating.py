@@ -8,7 +8,6 @@ from typing import Protocol, cast
 from apache_beam.io.filesystems import FileSystems
 
 from ..core.compatibility import Contract
-from ..core.engine import RunStopped
 from ..io.layouts import CONTRACT
 from ..io.marks import mark_name
 from .batch import Batch, Replace
@@ -75,10 +74,7 @@ class GrowingFolder:
     def stored_contract(self) -> Contract | None:
         if not exists(path := f"{self.path}/{CONTRACT}"):
             return None
-        try:
-            return Contract.parse(read_file(path).decode())
-        except (ValueError, LookupError, TypeError):
-            raise RunStopped(f"{path} is damaged: restore it, or delete it to start anew") from None
+        return Contract.parse(read_file(path).decode(errors="replace"), path)
 
     def store_contract(self, contract: Contract, owner: str) -> None:
         replace_file(f"{self.path}/{CONTRACT}", contract.text().encode())

@@ -68,6 +68,8 @@ class Delta(GrowingFolder):
             table, commit = find(self.path), _Commit("replace", run_id)
             if not commit.is_in(table):
                 schema = _schema(columns)
+                if table:
+                    self._set_properties(table)
                 # Statistics would copy text into the log, where nothing can erase it.
                 statistics = {"delta.dataSkippingNumIndexedCols": "0"}
                 self._write(table, self._staged(receipts, schema), schema, commit, statistics)
@@ -81,13 +83,13 @@ class Delta(GrowingFolder):
             if commit.is_in(table):
                 return
             if table:
+                self._set_properties(table)
                 schema = _widened(table, schema)
                 names = [key.name for key in change.key_columns]
                 receipts = change.rows if change.keys is None else change.keys
                 key_schema = pa.schema(map(schema.field, names))
                 keys = pa.Table.from_batches(self._staged(receipts, key_schema), key_schema)
                 if (present := _present(table, keys)).num_rows:
-                    self._set_properties(table)
                     rows = self._staged(change.rows, schema)
                     _merge(table, present, rows, _narrowing(present, "target."), commit)
                     self._vacuum()
@@ -143,9 +145,7 @@ class Delta(GrowingFolder):
         """Append if the sink merges, and else overwrite. `defaults` are a new table's properties."""
         known = {key: value for key, value in self.properties.items() if key.startswith("delta.")}
         how: dict[str, Any] = {} if self.merges else {"schema_mode": "overwrite"}
-        if table:
-            self._set_properties(table)
-        else:
+        if not table:
             how["configuration"] = {**defaults, **known}
         write_deltalake(
             table or address(self.path),
@@ -191,7 +191,8 @@ class _Commit:
 
     def properties(self) -> CommitProperties:
         noted = Transaction(f"rowpact.{self.step}", self._number())
-        return CommitProperties({"rowpact.run": self.run_id}, app_transactions=[noted])
+        # After another writer's commit, a key that the table lacked may be there.
+        return CommitProperties({"rowpact.run": self.run_id}, 0, [noted])
 
     def _number(self) -> int:
         return int(digest(self.run_id)[:15], 16)

@@ -46,7 +46,7 @@ class Partitions(GrowingFolder):
 
     def stage(self, records: Any, columns: Sequence[Column], run_id: str) -> Any:
         if (in_files := self._in_files(columns)) != list(columns):
-            records = records | beam.MapTuple(_without, self.column)
+            records = records | beam.Map(_without, self.column)
         return self._partition().stage(records, in_files, run_id)
 
     def publish(self, receipts: list[Any], columns: Sequence[Column], run_id: str) -> None:
@@ -114,5 +114,6 @@ def _screened(row: Any, column: str, value: Any) -> Any:
     return within_partition(row, column, value)
 
 
-def _without(place: Any, record: Any, column: str) -> Any:
+def _without(placed: Any, column: str) -> Any:
+    place, record = placed
     return place, {name: value for name, value in record.items() if name != column}

@@ -40,10 +40,15 @@ class Contract(NamedTuple):
     retired: tuple[Column, ...] = ()  # Columns that only earlier rows have.
 
     @classmethod
-    def parse(cls, text: str) -> "Contract":
-        stored = json.loads(text)
-        columns, retired = (tuple(map(_column, stored[key])) for key in ("columns", "retired"))
-        return cls(columns, stored["version"], retired)
+    def parse(cls, text: str, place: str = "the stored contract") -> "Contract":
+        try:
+            stored = json.loads(text)
+            columns, retired = (tuple(map(_column, stored[key])) for key in ("columns", "retired"))
+            return cls(columns, stored["version"], retired)
+        except (ValueError, LookupError, TypeError):
+            raise RunStopped(
+                f"{place} is damaged: restore it, or delete it to start anew"
+            ) from None
 
     def text(self) -> str:
         return json.dumps(self._asdict(), default=asdict)

@@ -5,12 +5,16 @@ from typing import Any, NamedTuple
 
 from rowpact.console.terminal import plain, show, table
 from rowpact.job.job import Job
+from rowpact.platforms.modes import contract_of
 from rowpact.platforms.rendering import markdown_text
 from rowpact.workbench.changes.asking import Asking, asked_again, same_model
 from rowpact.workbench.changes.contract import Change, contract_changes
 
 Targets = dict[str, Job]
 READERS = ("readers",)
+# The keys of a sink that leave its readers as they are, or show as changes of its columns.
+NOT_LAYOUT = {"contract_version", "properties", "provenance", "drop"}
+PLACE_KEYS = ("path", "table", "name")
 SIDES = {"source": "the source", "readers": "readers"}
 CHANGE_HEADINGS = ("verdict", "what", "change")
 ASKING_HEADINGS = ("target", "step asked again", "rows", "why")
@@ -49,6 +53,19 @@ def _compare_spec(name: str, old: Targets, new: Targets) -> SpecDiff:
     return SpecDiff(name, changes, {target: steps for target, steps in asked.items() if steps})
 
 
+def _sink_changes(old: Job, new: Job, subject: str) -> Iterator[Change]:
+    was, now = (job.target.sink.model_dump(exclude=NOT_LAYOUT) for job in (old, new))  # type: ignore[attr-defined]
+    before, after = contract_of(old), contract_of(new)
+    if was != now:
+        message = "writes elsewhere, or in another form"
+        if (before or after) and all(was.get(key) == now.get(key) for key in PLACE_KEYS):
+            message = "changes the layout of its sink, so its next run stops until that is moved"
+        yield Change("sink-changed", subject, message, READERS)
+    elif before and after and (breaking := after.breaking_change(before)):
+        message = f"keeps earlier rows, so its next run stops at the change to {breaking.subject}"
+        yield Change("sink-refuses-change", subject, message, READERS)
+
+
 def _target_changes(old: Targets, new: Targets) -> Iterator[Change]:
     for name in old | new:
         subject = f"target {name}"
@@ -58,8 +75,7 @@ def _target_changes(old: Targets, new: Targets) -> Iterator[Change]:
         if name not in new:
             yield Change("target-removed", subject, "is gone", READERS)
             continue
-        if old[name].target.sink != new[name].target.sink:
-            yield Change("sink-changed", subject, "writes elsewhere, or in another form", READERS)
+        yield from _sink_changes(old[name], new[name], subject)
         embedders = {s.output[0].name: s for s in old[name].steps if s.format == "vector"}
         for now in new[name].steps:
             was = embedders.get(column := now.output[0].name)

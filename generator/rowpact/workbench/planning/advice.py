@@ -5,11 +5,14 @@ from contextlib import chdir
 from itertools import dropwhile
 
 from rowpact.job.job import Job
+from rowpact.platforms.modes import contract_of, partition_of
 from rowpact.platforms.registry import capabilities_of
+from rowpact.runtime.core.compatibility import Contract
 from rowpact.runtime.core.cost import money
 from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.core.gate import shrinkage
 from rowpact.runtime.core.steps import Step
+from rowpact.runtime.io.layouts import CONTRACT, SOURCE_ROWS, partition_folder
 from rowpact.runtime.io.marks import own_mark
 from rowpact.runtime.io.naming import local_files
 from rowpact.spec.templates import slots
@@ -27,6 +30,7 @@ def stoppers(job: Job, plans: Sequence[StepPlan], rows: int, rejected: int) -> I
     if not rows and not quality.allow_empty:
         yield "The source has no rows, and `allow_empty` is not set."
     yield from _folder_problems(job, rows)
+    yield from _kept_row_problems(job, rows)
     lost = rejected + sum(plan.rows_too_long or 0 for plan in plans if plan.exact)
     if rows and lost / rows > quality.max_reject_rate:
         yield (
@@ -57,6 +61,22 @@ def _folder_problems(job: Job, rows: int) -> Iterator[str]:
             and is_replaced
             and (why := shrinkage(rows, last.source_rows, job.spec.quality.max_shrink))
         ):
+            yield f"{why.capitalize()}."
+
+
+def _kept_row_problems(job: Job, rows: int) -> Iterator[str]:
+    """What the run would find in a folder on this machine that keeps earlier runs' rows."""
+    contract, sink = contract_of(job), getattr(job.target.sink, "path", "")
+    if not (contract and sink and (stored := job.root / sink / CONTRACT).is_file()):
+        return
+    try:
+        contract.check_follows(Contract.parse(stored.read_text("utf-8"), str(stored)), sink)
+    except RunStopped as refusal:
+        yield f"{refusal}."
+    if partition := partition_of(job):
+        noted = job.root / sink / partition_folder(*partition) / SOURCE_ROWS
+        before = int(noted.read_text()) if noted.is_file() else 0
+        if why := shrinkage(rows, before, job.spec.quality.max_shrink):
             yield f"{why.capitalize()}."
 
 

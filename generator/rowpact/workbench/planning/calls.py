@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from rowpact.job.job import Job
+from rowpact.platforms.modes import partition_of
 from rowpact.platforms.registry import capabilities_of
 from rowpact.runtime.core.engine import Model, RunStopped
 from rowpact.runtime.core.executor import Executor, Known, Settled, Waiting
@@ -16,6 +17,7 @@ from rowpact.runtime.core.prompts import render
 from rowpact.runtime.core.rows import Row, answered
 from rowpact.runtime.core.steps import Step
 from rowpact.runtime.engines.keras.model import KerasModel
+from rowpact.runtime.io.layouts import within_partition
 from rowpact.runtime.io.ledger_files import EVAL_ANSWERS
 from rowpact.spec.templates import slots
 from rowpact.workbench.planning.tokens import Count, Estimate
@@ -74,6 +76,8 @@ class Planner:
     def plan(self, rows: Iterator[Row]) -> Plan:
         """Only a chunk of rows is in memory, beside the hash of each request."""
         models, plan = own_models(self.job), Plan([])
+        if partition := partition_of(self.job):
+            rows = (within_partition(row, *partition) for row in rows)
         tallies = [_Tally(self, as_sent(self.job, s), models.get(s.name)) for s in self.job.steps]
         has_images = any(column.type == "image" for column in self.job.input)
         size = ROWS_A_CHUNK_WITH_IMAGES if has_images else ROWS_A_CHUNK

@@ -10,7 +10,7 @@ from rowpact.platforms.beam.spec.engines import KerasEngine
 from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.spec.problems import Problem
 
-SOURCES_OF_BYTES = ("files", "parquet", "bigquery", "delta")
+SOURCES_OF_BYTES = ("delta", "files", "parquet", "bigquery", "delta")
 # Published models that take only text, by their names.
 TEXT_ONLY = re.compile(
     r"gemma[-_]?3[-_](instruct_)?(270m|1b)|gemma\w*_text\b|function_?gemma"

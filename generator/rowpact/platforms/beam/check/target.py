@@ -8,6 +8,7 @@ from rowpact.job.local_rows import check_documents
 from rowpact.platforms.beam.check.cloud import check_cloud
 from rowpact.platforms.beam.check.dataflow import check_dataflow
 from rowpact.platforms.beam.check.images import check_images
+from rowpact.platforms.beam.check.modes import check_modes
 from rowpact.platforms.beam.models import step_models
 from rowpact.platforms.beam.places import kinds, places
 from rowpact.platforms.beam.spec.engines import OpenAIEngine
@@ -15,16 +16,16 @@ from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.platforms.variables import as_glob, may_be_inside
 from rowpact.runtime.core.columns import fold_name
 from rowpact.runtime.io.naming import matches, split_glob
+from rowpact.spec.delta import DeltaSource
 from rowpact.spec.files import FileSource, FilesSource, InlineSource, RecordSource, TextSource
 from rowpact.spec.problems import Problem
 from rowpact.spec.values import check_row, unknown_column
 
 
 def check(job: Job[BeamTarget]) -> Iterator[Problem]:
-    if getattr(job.target.sink, "mode", "replace") != "replace":
-        yield Problem(job.key_path("sink", "mode"), "a beam target has only `replace`")
     yield from _check_source(job)
     yield from _check_places(job)
+    yield from check_modes(job)
     yield from _check_models(job)
     yield from check_images(job)
     yield from check_cloud(job)
@@ -68,14 +69,19 @@ def _check_places(job: Job[BeamTarget]) -> Iterator[Problem]:
     for (first, one), (second, other) in combinations(folders.items(), 2):
         if _within(one, other) or _within(other, one):
             yield Problem(job.key_path(second), f"`{first}` and `{second}` need separate folders")
-    if not isinstance(job.target.source, FileSource):
+    if not isinstance(job.target.source, FileSource | DeltaSource):
         return
     fixed, pattern = split_glob(as_glob(job, job.target.source.path))
     fixed = job.resolved(fixed)
-    extension = job.target.sink.type
+    extension = job.target.sink.type.replace("delta", "parquet")
     for key, folder in folders.items():
-        written = f"{folder}/part-0.{extension if key == 'sink' else 'jsonl'}"
-        read_back = _within(folder, fixed) and matches(written[len(fixed) + 1 :], pattern)
+        part = f"part-0.{extension if key == 'sink' else 'jsonl'}"
+        written = [f"{folder}/{part}"]
+        if column := getattr(job.target.sink, "partition_by", None):
+            written.append(f"{folder}/{column}=0/{part}")
+        read_back = _within(folder, fixed) and any(
+            matches(file[len(fixed) + 1 :], pattern) for file in written
+        )
         if (
             read_back
             or _within(fixed, folder)

@@ -6,6 +6,7 @@ from functools import partial
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import apache_beam as beam
@@ -14,7 +15,7 @@ from google.cloud import pubsub
 
 from rowpact.job.job import Job
 from rowpact.job.local_rows import has_local_source, source_rows
-from rowpact.platforms.beam.destinations import destinations
+from rowpact.platforms.beam.destinations import destinations, mode_keywords
 from rowpact.platforms.beam.doctor.google_api import as_the_run_does
 from rowpact.platforms.beam.places import kinds, places
 from rowpact.platforms.beam.spec.cloud import BigQuerySource, PubSubSource
@@ -43,6 +44,11 @@ def place_checks(job: Job[BeamTarget]) -> list[Check]:
     for key in kinds(job):
         checks.append(
             Check(key, partial(_check_place, job, key, _built(written[key], names)), PLACE_FIX)
+        )
+    if mode := mode_keywords(job).get("mode"):
+        batch = SimpleNamespace(sink=_built(written["sink"], names), output=job.output)
+        checks.append(
+            Check("contract", partial(_check_contract, _built(mode, names), batch), PLACE_FIX)
         )
     return checks
 
@@ -84,6 +90,9 @@ def _check_source(job: Job[BeamTarget], make_read: Callable[[], Any]) -> str:
 
 
 def _stored_rows(job: Job[BeamTarget], source: Any) -> Iterator[Row]:
+    if job.target.source.type == "delta":
+        yield from source.rows(job.input)
+        return
     yield from source.read_all(source.files(files_under), open_file, job.input)
 
 
@@ -117,6 +126,12 @@ def _check_place(job: Job[BeamTarget], key: str, place: Any) -> str:
     if kinds(job)[key] == "folder" and "://" not in name:
         _check_writable(Path(name))
     return f"{name} is new, or is this target's to write"
+
+
+def _check_contract(mode: Any, batch: Any) -> str:
+    with as_the_run_does(PLACE_FIX):
+        mode.check(batch)
+    return f"this run's rows may join those that {batch.sink} keeps"
 
 
 def _check_writable(folder: Path) -> None:

@@ -18,6 +18,7 @@ from rowpact.job.job import Job
 from rowpact.job.local_rows import source_extras
 from rowpact.platforms.base import RunOptions
 from rowpact.platforms.beam.models import step_models
+from rowpact.platforms.beam.places import sink_extras
 from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.runtime.core.summary import RunFailed, Summary
 
@@ -28,7 +29,7 @@ SWITCHES = ("retry_rejects", "prune", "allow_shrink", "verbose")
 
 def run(job: Job[BeamTarget], options: RunOptions) -> Summary | None:
     engines = {model.engine for model in step_models(job).values()}
-    require("beam", *{"keras"} & engines, *source_extras(job), *job.step_extras)
+    require("beam", *{"keras"} & engines, *source_extras(job), *sink_extras(job), *job.step_extras)
     with tempfile.TemporaryDirectory() as scratch:
         events, log = Path(scratch, "events"), Path(scratch, "log")
         events.touch()

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from rowpact.platforms.stand_in import StandInModel
+from rowpact.runtime.beam.batch import Replace
 from rowpact.runtime.beam.folder import Folder
 from rowpact.runtime.beam.ledger import FileLedger
 from rowpact.runtime.beam.read_inline import ReadInline
@@ -52,6 +53,17 @@ def _first_documents(source: Any, files: dict[str, str]) -> Any:
     return FirstDocuments(**vars(source))
 
 
+def _first_table_rows(source: Any, bound: dict[str, Any], count: int) -> Any:
+    """The pipeline's own reader, on the start of a Delta table. `bound` is its path and `where`."""
+    reader: Any = type(source)
+
+    class FirstTableRows(reader):
+        def rows(self, columns: Any) -> Iterator[Any]:
+            return islice(replace(source, **bound).rows(columns), count)
+
+    return FirstTableRows(source.path)
+
+
 def use_stand_in_models(pipeline: ModuleType) -> None:
     for name in [name for name in vars(pipeline) if name.endswith("MODEL")]:
         setattr(pipeline, name, StandInModel())
@@ -79,12 +91,17 @@ def _redirect_batch(pipeline: Any, setting: dict[str, Any]) -> None:
         max_cost=None,
         max_reject_rate=1.0,
     )
+    if hasattr(batch.sink, "name") or hasattr(batch.rejects, "name"):
+        pipeline.BATCH = replace(pipeline.BATCH, mode=Replace())  # A folder cannot merge.
     pipeline.bind_path = pipeline.bind_where = lambda read, *_, **__: read
     if "file" in setting:
         pipeline.SOURCE = _first_rows(pipeline.SOURCE, setting["file"], setting["count"])
     elif "documents" in setting:
         pipeline.SOURCE = _first_documents(pipeline.SOURCE, setting["documents"])
+    elif "table" in setting:
+        pipeline.SOURCE = _first_table_rows(pipeline.SOURCE, setting["table"], setting["count"])
     elif "rows" in setting:
+        pipeline.ReadDelta = ReadInline
         pipeline.SOURCE = InlineSource(setting["rows"])
         pipeline.ReadFiles = pipeline.ReadDocuments = pipeline.ReadTable = ReadInline
 

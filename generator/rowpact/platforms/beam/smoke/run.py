@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path
@@ -9,8 +10,15 @@ from typing import Any
 
 from rowpact.console.errors import require
 from rowpact.job.job import Job
-from rowpact.job.local_rows import file_rows, has_local_source, source_files, source_rows
+from rowpact.job.local_rows import (
+    delta_source,
+    file_rows,
+    has_local_source,
+    source_files,
+    source_rows,
+)
 from rowpact.platforms.base import Outcome
+from rowpact.platforms.beam.places import is_delta
 from rowpact.platforms.beam.render import package_name, render
 from rowpact.platforms.beam.smoke.process import STDOUT, driver
 from rowpact.platforms.beam.spec.cloud import PubSubSource
@@ -20,12 +28,13 @@ from rowpact.platforms.runtime_files import runtime_files
 from rowpact.platforms.samples import SMOKE_ROWS, made_rows
 from rowpact.platforms.stand_in import rows_due
 from rowpact.platforms.variables import awaits_files, smoke_values
-from rowpact.runtime.core.columns import Values
+from rowpact.runtime.core.columns import Column, Values
 from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.core.identity import identified, row_identity
-from rowpact.runtime.core.rows import Row
+from rowpact.runtime.core.rows import REJECT_COLUMNS, Row
 from rowpact.runtime.io.inline import InlineSource
 from rowpact.runtime.io.naming import printable
+from rowpact.spec.delta import DeltaSource
 
 
 def smoke(job: Job[BeamTarget], verbose: bool = False) -> Outcome:
@@ -43,7 +52,7 @@ def smoke(job: Job[BeamTarget], verbose: bool = False) -> Outcome:
         setting = {"package": package_name(job), "vars": job.vars, **source}
         with driver(folder, setting, verbose) as process:
             process.wait()
-        rejects = read_jsonl(folder / "rejects")
+        rejects = _rejects(job, folder / "rejects")
         count = min(count, job.target.limit or count)
         due = None if job.has_only_model_steps else rows_due(job, _rows(job, source, count))
         return Outcome(count, _output(job, folder), rejects, due)
@@ -57,7 +66,7 @@ def _rows(job: Job[BeamTarget], source: dict[str, Any], count: int) -> list[Row]
 
 
 def read_jsonl(folder: Path) -> list[Values]:
-    parts = sorted(folder.glob("part-*"))
+    parts = sorted(folder.rglob("part-*"))
     return [json.loads(line) for part in parts for line in part.read_bytes().splitlines()]
 
 
@@ -68,8 +77,13 @@ def _source(job: Job[BeamTarget]) -> tuple[int, dict[str, Any]]:
     if job.target.source.type == "inline":
         return len(job.target.source.rows), {}
     rows = list(islice(source_rows(job), SMOKE_ROWS))
+    if not rows and job.target.source.type == "delta" and job.variables:
+        return SMOKE_ROWS, {"rows": made_rows(job)}  # The table has no rows for these values.
     if not rows:
         raise RunStopped("the source has no rows")
+    if isinstance(source := job.target.source, DeltaSource):
+        bound = {"path": str(job.root / source.path), "where": delta_source(job, source).where}
+        return len(rows), {"table": bound, "count": len(rows)}
     if job.target.source.type == "files":
         files = islice(source_files(job).items(), SMOKE_ROWS)
         return len(rows), {"documents": {name: str(path) for name, path in files}}
@@ -81,10 +95,26 @@ def _source(job: Job[BeamTarget]) -> tuple[int, dict[str, Any]]:
     return count, {"file": str(file), "count": count}
 
 
+def _rejects(job: Job[BeamTarget], folder: Path) -> list[Values]:
+    if not is_delta(job, "rejects"):
+        return read_jsonl(folder)
+    as_text = [replace(column, type="string") for column in REJECT_COLUMNS]
+    return [each | {"row": json.loads(each["row"])} for each in _delta_rows(folder, as_text)]
+
+
+def _delta_rows(folder: Path, columns: Sequence[Column]) -> list[Values]:
+    from rowpact.runtime.io import delta_source as runtime
+
+    return [row.values for row in runtime.DeltaSource(str(folder)).rows(columns)]
+
+
 def _output(job: Job[BeamTarget], folder: Path) -> list[Values]:
     if job.target.sink.type == "stdout":
         return [json.loads(line) for line in (folder / STDOUT).read_bytes().splitlines()]
-    parts = sorted((folder / "output").glob("part-*"))
-    if job.target.sink.type in ("jsonl", "bigquery"):
+    parts = sorted((folder / "output").rglob("part-*"))
+    if is_delta(job, "sink"):
+        return _delta_rows(folder / "output", job.output)
+    has_partitions = getattr(job.target.sink, "partition_by", None)
+    if job.target.sink.type in ("jsonl", "bigquery") and not has_partitions:
         return read_jsonl(folder / "output")
     return [row.values for part in parts for row in file_rows(part, job.output)]

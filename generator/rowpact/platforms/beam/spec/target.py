@@ -14,6 +14,7 @@ from rowpact.platforms.beam.spec.cloud import (
 from rowpact.platforms.beam.spec.dataflow import Dataflow
 from rowpact.platforms.beam.spec.engines import KerasEngine, OpenAIEngine, VllmEngine
 from rowpact.spec.base import Count, TargetBase
+from rowpact.spec.delta import DeltaSink, DeltaSource
 from rowpact.spec.files import (
     CsvSource,
     FilesSource,
@@ -36,12 +37,14 @@ BeamSource = Annotated[
     | TextSource
     | FilesSource
     | InlineSource
+    | DeltaSource
     | BigQuerySource
     | PubSubSource,
     Field(discriminator="type"),
 ]
 BeamSink = Annotated[
-    WindowedFileSink | StdoutSink | BigQuerySink | PubSubSink, Field(discriminator="type")
+    WindowedFileSink | StdoutSink | DeltaSink | BigQuerySink | PubSubSink,
+    Field(discriminator="type"),
 ]
 BeamModel = Annotated[KerasEngine | VllmEngine | OpenAIEngine, Field(discriminator="engine")]
 
