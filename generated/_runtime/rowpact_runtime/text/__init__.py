@@ -1,0 +1,1 @@
+"""Work on text that needs more than the standard library."""
