@@ -32,7 +32,8 @@ class Stage:
     columns: tuple[Column, ...]  # Of a row that leaves it, the sensitive ones included.
     reads: frozenset[str]  # The columns that it needs, for its conditions too.
     adds: tuple[str, ...]
-    is_collected: bool  # The rows that leave it are pieces, which a later `collect` gathers.
+    gives_pieces: bool  # The rows that leave it are pieces, and not whole source rows.
+    is_collected: bool  # They are pieces which a later `collect` gathers.
 
     @property
     def name(self) -> str:
@@ -84,7 +85,8 @@ class Stages:
             columns = tuple(c for c in after.columns.values() if c.name not in gone)
             adds = tuple(new_names(self.spec.steps[index]))
             collects = any(isinstance(later, Collect) for later in self.steps[index + 1 :])
-            yield Stage(step, columns, self._reads(index), adds, collects and bool(after.source))
+            pieces = after.source is not None
+            yield Stage(step, columns, self._reads(index), adds, pieces, pieces and collects)
 
     def _needed(self, start: int, output: Collection[Column]) -> tuple[set[str], set[str] | None]:
         """The columns that are read from this stage up to the next `collect`, and after it."""

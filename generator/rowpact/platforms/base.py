@@ -181,7 +181,7 @@ class Platform(Protocol[T]):
 
     def token_model(self, job: Job[T], step: str) -> CountsTokens:
         """The model of one of `Capabilities.token_steps`. Its weights need not be here."""
-        raise NotImplementedError
+        raise LookupError(f"the model of step {step} counts no tokens")
 
     def gpu_memory(self, job: Job[T]) -> GpuMemory | None:
         return None

@@ -8,7 +8,7 @@ again. So a long text is first divided into sections, at places that the text th
 import re
 import unicodedata
 from bisect import bisect, bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
@@ -39,7 +39,7 @@ WORD_START = re.compile(r"(?<=\s)\S")
 Measure = Callable[[str], int]
 
 
-class CountsTokens(Protocol):
+class CountsTokens(Hashable, Protocol):
     def token_counter(self) -> Measure: ...
 
 

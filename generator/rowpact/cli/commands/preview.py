@@ -31,6 +31,7 @@ model_option = click.option(
 @target_option
 @var_option
 @click.option("--rows", "-n", type=click.IntRange(1, 1000), default=5, help="How many rows: 5.")
+@click.option("--pieces", type=click.IntRange(1), default=20, help="How many pieces of a row: 20.")
 @input_option
 @model_option
 @click.option("--prompts-only", is_flag=True, help="Ask no model.")
@@ -41,6 +42,7 @@ def command(
     target: str | None,
     variables: tuple[str, ...],
     rows: int,
+    pieces: int,
     file: Path | None,
     model: str | None,
     prompts_only: bool,
@@ -71,5 +73,5 @@ def command(
         models = chosen_models(job, jobs, model)
         require(*extras_for(models))
         with progress_display() as display:
-            trial = Asker(display).run(job, models, taken)
-    (echo_json if as_json else show_preview)(preview_report(job, taken, trial))
+            trial = Asker(display, most_pieces=pieces).run(job, models, taken)
+    (echo_json if as_json else show_preview)(preview_report(job, taken, trial, pieces))

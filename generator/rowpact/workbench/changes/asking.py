@@ -1,11 +1,16 @@
 """Which steps of a target will call the model again, by the rules that key its ledger."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from dataclasses import fields
+from itertools import takewhile
+from typing import Any, Literal, NamedTuple
 
 from rowpact.job.job import Job
+from rowpact.job.stages import Stage
 from rowpact.platforms.registry import capabilities_of, platform_of
+from rowpact.runtime.core.conditions import Conditions, column_of
 from rowpact.runtime.core.fingerprint import PART_NAMES, Fingerprint
+from rowpact.runtime.core.stages import Keep
 from rowpact.runtime.core.steps import Step
 from rowpact.spec.templates import slots
 from rowpact.workbench.trial.recorded import has_ledger
@@ -22,13 +27,24 @@ def asked_again(old: Job, new: Job) -> list[Asking]:
     if not has_ledger(new):
         return []
     found: list[Asking] = []
-    unsettled: dict[str, str] = {}  # Columns whose values may change, with their step.
-    for step in new.steps:
+    unsettled: dict[str, str] = {}  # Columns whose values may change, each with where.
+    other_rows: list[str] = []  # Where other rows may now reach a step.
+    for stage in new.stages:
+        step = stage.step
+        other_rows += _new_rows(old, new, stage, unsettled)
+        if not isinstance(step, Step):
+            if where := _other_values(old, new, stage, unsettled, other_rows):
+                unsettled |= dict.fromkeys(stage.adds, where)
+            continue
         # A ledger knows nothing of a step's name, so a renamed step keeps its answers.
         by_name = sorted(old.steps, key=lambda other: other.name != step.name)
         twin = next((s for s in by_name if not any(_every_row(old, s, new, step))), None)
         if twin:
-            asking = Asking(step.name, "some", list(_some_rows(old, twin, new, step, unsettled)))
+            asking = Asking(
+                step.name,
+                "some",
+                list(dict.fromkeys([*_some_rows(old, twin, new, step, unsettled), *other_rows])),
+            )
         elif by_name[0].name == step.name:
             asking = Asking(step.name, "all", list(_every_row(old, by_name[0], new, step)))
         else:
@@ -36,7 +52,7 @@ def asked_again(old: Job, new: Job) -> list[Asking]:
         if asking.reasons:
             found.append(asking)
         if asking.reasons or (twin and twin.when != step.when):
-            unsettled |= {column.name: step.name for column in step.output}
+            unsettled |= dict.fromkeys(stage.adds, f"where the answer of {step.name} changes")
     return found
 
 
@@ -69,15 +85,60 @@ def _some_rows(
         yield "where a column of the prompt now gives other text"
     if was.parameters.max_tokens != now.parameters.max_tokens:
         yield "where the answer was cut off or did not fit, since max_tokens changed"
-    for step in dict.fromkeys(unsettled[name] for name in [*used, *now.when] if name in unsettled):
-        yield f"where the answer of {step} changes"
-    if any(not set(now.when.get(name, [...])) <= set(values) for name, values in was.when.items()):
+    yield from (unsettled[n] for n in [*used, *map(column_of, now.when)] if n in unsettled)
+    if _is_wider(now.when, was.when):
         yield "where `when` now lets a row in"
     limit = old.target.limit
     if old.target.source != new.target.source or (
         limit and (new.target.limit or limit + 1) > limit
     ):
         yield "where the source or `limit` brings new rows"
+
+
+def _is_wider(now: Conditions, was: Conditions) -> bool:
+    """Whether a row may meet the new conditions that failed the old ones."""
+    for path, allowed in was.items():
+        current = now.get(path)
+        is_within = isinstance(current, tuple) and all(value in allowed for value in current)
+        if current != allowed and not is_within:
+            return True
+    return False
+
+
+def _new_rows(old: Job, new: Job, stage: Stage, unsettled: dict[str, str]) -> Iterator[str]:
+    """Where a `keep` or a `split` up to this stage may now let other rows through."""
+    current = {each.name: each.step for each in new.stages}
+    for earlier in takewhile(lambda each: each.name != stage.name, old.stages):
+        if isinstance(earlier.step, Keep) and any(s.name == stage.name for s in old.stages):
+            now = current.get(earlier.name)
+            if _is_wider(now.conditions if isinstance(now, Keep) else {}, earlier.step.conditions):
+                yield f"where step {earlier.name} no longer drops a row"
+    if stage.kind in ("keep", "explode", "split"):
+        yield from (unsettled[name] for name in sorted(stage.reads) if name in unsettled)
+
+
+def _other_values(
+    old: Job, new: Job, stage: Stage, unsettled: dict[str, str], other_rows: list[str]
+) -> str | None:
+    """Where a step that asks no model may now give other values."""
+    if stage.kind == "collect" and _piece_filters(old) != _piece_filters(new):
+        return f"where step {stage.name} gathers other pieces"
+    if _settings(stage) not in map(_settings, old.stages):
+        return f"where step {stage.name} gives other values, since it changed"
+    causes = [unsettled[name] for name in sorted(stage.reads) if name in unsettled]
+    return next(iter(causes + other_rows if stage.kind == "collect" else causes), None)
+
+
+def _piece_filters(job: Job) -> list[Conditions]:
+    return [s.step.conditions for s in job.stages if isinstance(s.step, Keep) and s.is_collected]
+
+
+def _settings(stage: Stage) -> dict[str, Any]:
+    """What decides a step's values."""
+    ignored = ("name", "key", "leaves_behind", "holds_without", "uses", "file", "sensitive")
+    return {
+        f.name: getattr(stage.step, f.name) for f in fields(stage.step) if f.name not in ignored
+    }
 
 
 def _fixed_text(step: Step) -> list[str | None]:

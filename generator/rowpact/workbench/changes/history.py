@@ -36,8 +36,8 @@ def jobs_at(ref: str, root: Path, spec_paths: set[str] | None) -> list[Job]:
         for path in specs:
             try:
                 copy = extract(path)
-                for prompt in set(_prompt_files(read_document(copy).data)).intersection(listed):
-                    extract(prompt)
+                for named in set(_named_files(read_document(copy).data)).intersection(listed):
+                    extract(named)
                 file = read_spec(copy)
                 if not all(diagnostic.warning for diagnostic in file.diagnostics):
                     raise SpecError(file.diagnostics)
@@ -55,12 +55,14 @@ def _is_spec(path: str) -> bool:
     return is_yaml and str(file.parent) == "specs"
 
 
-def _prompt_files(node: Any) -> Iterator[str]:
+def _named_files(node: Any) -> Iterator[str]:
     if isinstance(node, dict) and isinstance(node.get("file"), str):
         yield posixpath.normpath(node["file"])
+    if isinstance(node, dict) and isinstance(node.get("python"), str):
+        yield posixpath.normpath(node["python"].rpartition(":")[0])
     if isinstance(node, dict | list):
         for child in node.values() if isinstance(node, dict) else node:
-            yield from _prompt_files(child)
+            yield from _named_files(child)
 
 
 def _git(root: Path, failure: str, *arguments: str) -> bytes:

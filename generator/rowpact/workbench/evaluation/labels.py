@@ -17,7 +17,6 @@ from rowpact.runtime.core.columns import MOST_DIGITS, Column, Values, fold_enum,
 from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.core.identity import row_identity
 from rowpact.runtime.core.rows import Row, bad_input
-from rowpact.runtime.core.steps import withheld_columns
 from rowpact.spec.problems import suggest
 from rowpact.workbench.scaffold.headers import names_present
 from rowpact.workbench.trial.keys import with_identity
@@ -53,7 +52,7 @@ def read_labels(
     columns = _scored_columns(job, path, present, stated)
     headers = [stated.get(column.name, column.name) for column in columns]
     # A label may be a sensitive value if its answer may, or if it is a sensitive column itself.
-    withheld = withheld_columns(job.input, job.steps)
+    withheld = job.withheld
     private = {fold_name(renamed.get(c.name, c.name)) for c in job.input if c.sensitive}
     columns = [
         replace(column, sensitive=column.name in withheld or fold_name(header) in private)
@@ -106,6 +105,13 @@ def _scored_columns(
     job: Job, path: Path, present: set[str], stated: Mapping[str, str]
 ) -> list[Column]:
     made = {c.name: c for c in job.output if c not in job.input and c.type != "vector"}
+    of_pieces = [name for stage in job.stages if stage.gives_pieces for name in stage.adds]
+    made = {name: column for name, column in made.items() if name not in of_pieces}
+    if of_pieces and (not made or any(name in of_pieces for name in stated)):
+        raise click.UsageError(
+            "labels are for whole source rows, and these columns belong to pieces: "
+            f"{', '.join(of_pieces)}. Score a column that a `collect` or a step after it makes"
+        )
     if not made:
         raise click.UsageError(f"{job.name} makes only vectors, which have no right answer")
     for name, header in stated.items():

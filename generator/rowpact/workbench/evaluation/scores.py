@@ -9,13 +9,13 @@ from rowpact.console.terminal import shorten
 from rowpact.job.job import Job
 from rowpact.runtime.core.columns import Column
 from rowpact.runtime.core.prompts import text_form
-from rowpact.runtime.core.rows import Row
+from rowpact.runtime.core.rows import DROPPED, Row
 from rowpact.spec.templates import slots
 from rowpact.workbench.evaluation.labels import Labelled
 from rowpact.workbench.evaluation.statistics import sign_test, wilson_interval
 from rowpact.workbench.trial.ask import Trial
 
-REJECTED, NULL, WITHHELD = "(rejected)", "(null)", "(withheld)"
+REJECTED, NO_ROW, NULL, WITHHELD = "(rejected)", "(dropped)", "(null)", "(withheld)"
 MISTAKES, EXAMPLES, EXAMPLE_CHARACTERS = 20, 3, 400
 
 
@@ -60,6 +60,7 @@ def score_all(candidates: Sequence[Candidate]) -> list[Score]:
     firsts: dict[str, tuple[str, list[Mark]]] = {}
     for candidate in candidates:
         used = {slot.column for step in candidate.job.steps for slot in slots(step.prompt)}
+        used.update(*(stage.reads for stage in candidate.job.stages if stage.kind != "model"))
         if any(step.images for step in candidate.job.steps):  # Only its key shows which it was.
             used |= {column.name for column in candidate.job.input if column.key}
         shown = [c.name for c in candidate.job.input if c.name in used - hidden]
@@ -83,6 +84,8 @@ def _marks(candidate: Candidate, column: Column) -> list[Mark]:
         if column.name in row.values:
             answer = row.values[column.name]
             marks.append(Mark(_text(label), _text(answer), _folded(label) == _folded(answer), row))
+        elif row.aside == DROPPED:  # It has no answer, which is right only if it has no label.
+            marks.append(Mark(_text(label), NO_ROW, label is None, row))
         else:
             marks.append(Mark(_text(label), REJECTED, False, row))
     return marks
@@ -114,7 +117,7 @@ def _score(
         column=column.name,
         rows=len(marks),
         right=right,
-        rejected=sum(column.name not in mark.row.values for mark in marks),
+        rejected=sum(mark.answered == REJECTED and bool(mark.row.reject) for mark in marks),
         accuracy=right / len(marks),
         interval=wilson_interval(right, len(marks)),
         majority=max(labels.values()) / len(marks),
@@ -142,7 +145,7 @@ def _withheld(score: Score, marks: list[Mark], shown: list[str]) -> Score:
 def _classes(marks: list[Mark]) -> list[dict[str, Any]]:
     """Worst first."""
     labelled = Counter(mark.expected for mark in marks)
-    answered = Counter(mark.answered for mark in marks if mark.answered != REJECTED)
+    answered = Counter(mark.answered for mark in marks if mark.answered not in (REJECTED, NO_ROW))
     right = Counter(mark.expected for mark in marks if mark.right)
     classes: list[dict[str, Any]] = [
         {

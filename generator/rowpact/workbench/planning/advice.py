@@ -10,29 +10,33 @@ from rowpact.platforms.registry import capabilities_of
 from rowpact.runtime.core.compatibility import Contract
 from rowpact.runtime.core.cost import money
 from rowpact.runtime.core.engine import RunStopped
-from rowpact.runtime.core.gate import shrinkage
+from rowpact.runtime.core.gate import refusal, shrinkage
 from rowpact.runtime.core.steps import Step
 from rowpact.runtime.io.layouts import CONTRACT, SOURCE_ROWS, partition_folder
 from rowpact.runtime.io.marks import own_mark
 from rowpact.runtime.io.naming import local_files
 from rowpact.spec.templates import slots
-from rowpact.workbench.planning.calls import StepPlan
+from rowpact.workbench.planning.calls import Plan, StepPlan
 from rowpact.workbench.trial.recorded import has_ledger, last_run
 
 LONG_TAIL_CHARACTERS = 200
 
 
-def stoppers(job: Job, plans: Sequence[StepPlan], rows: int, rejected: int) -> Iterator[str]:
+def stoppers(job: Job, whole: Plan) -> Iterator[str]:
     """Why the run is certain to fail."""
     if not has_ledger(job):
         return
-    quality = job.spec.quality
+    quality, plans, rows = job.spec.quality, whole.steps, whole.rows
     if not rows and not quality.allow_empty:
         yield "The source has no rows, and `allow_empty` is not set."
     yield from _folder_problems(job, rows)
     yield from _kept_row_problems(job, rows)
-    lost = rejected + sum(plan.rows_too_long or 0 for plan in plans if plan.exact)
-    if rows and lost / rows > quality.max_reject_rate:
+    lost = whole.rejected + sum(plan.rows_too_long or 0 for plan in plans if plan.exact)
+    if not job.has_only_model_steps:
+        steps = [stage.step for stage in job.stages]
+        if refused := refusal(whole.counts, quality.max_reject_rate, True, steps):
+            yield f"At least {refused.replace('were rejected', 'will be rejected')}."
+    elif rows and lost / rows > quality.max_reject_rate:
         yield (
             f"{lost:,} of {rows:,} rows will be rejected as bad input or too long, "
             f"and max_reject_rate is {quality.max_reject_rate:g}."
@@ -87,12 +91,19 @@ def advice(job: Job, plans: Sequence[StepPlan]) -> Iterator[str]:
         if plan.cause:
             yield f"Step {plan.name} makes new calls: {plan.cause}."
         yield from _late_fixed_text(step)
+        if plan.rows_too_long:
+            yield f"Rows that are too long for step {plan.name} need a `split`, or smaller pieces."
         if has_ledger(job) and not _is_sure(plan) and _is_over(job, plan):
             yield _over_limit(job, plan)
-    if later := [plan.name for plan in plans if not plan.exact]:
+    if later := [plan.name for plan in plans if not plan.exact and not plan.pieces_unknown]:
         yield (
             f"The figures of {', '.join(later)} are ceilings: they depend on answers still to come, "
             "whose text is not in the token counts."
+        )
+    if unknown := [plan.name for plan in plans if plan.pieces_unknown]:
+        yield (
+            f"The rows of {', '.join(unknown)} are pieces of answers still to come. The figures "
+            "marked ≈ count one piece of each answer, so the run may need many more calls."
         )
     if any(plan.in_ledger is None for plan in plans):
         yield "The ledger is not on this machine, so no answer is counted as recorded."

@@ -1,21 +1,23 @@
 """Follow the rows through the steps as far as the ledger allows, and count the calls."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import chdir
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, islice
-from typing import NamedTuple
 
 from rowpact.job.job import Job
+from rowpact.job.stages import Stage
 from rowpact.platforms.modes import partition_of
 from rowpact.platforms.registry import capabilities_of
+from rowpact.runtime.core.conditions import column_of
 from rowpact.runtime.core.engine import Model, RunStopped
 from rowpact.runtime.core.executor import Executor, Known, Settled, Waiting
 from rowpact.runtime.core.gate import cause_of_calls
 from rowpact.runtime.core.prompts import render
-from rowpact.runtime.core.rows import Row, answered
-from rowpact.runtime.core.steps import Step
+from rowpact.runtime.core.rows import Row, answered, rejected
+from rowpact.runtime.core.steps import Reject, Step
 from rowpact.runtime.engines.keras.model import KerasModel
 from rowpact.runtime.io.layouts import within_partition
 from rowpact.runtime.io.ledger_files import EVAL_ANSWERS
@@ -30,14 +32,21 @@ from rowpact.workbench.trial.recorded import (
     known_answers,
     last_run,
 )
+from rowpact.workbench.trial.stages import Pending, blanks, run_stage, runnable
 
 ROWS_A_CHUNK = 20_000
-ROWS_A_CHUNK_WITH_IMAGES = 100
+LARGE_ROWS_A_CHUNK = 100  # With images, or with texts that need a `split`.
 
 
-class Pending(NamedTuple):
-    row: Row
-    awaited: dict[str, str]  # For each column that awaits an answer, the key of that request.
+@dataclass(frozen=True)
+class StagePlan:
+    """Of a step that asks no model."""
+
+    name: str
+    kind: str
+    rows: int  # Those that reach it.
+    rows_out: int
+    exact: bool  # False: a count depends on answers still to come.
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,9 @@ class StepPlan:
     tokens_out_at_most: int
     context: int | None
     rows_too_long: int | None
+    # An earlier step makes its rows of answers still to come. The figures count one piece of each,
+    # and are no ceilings.
+    pieces_unknown: bool = False
 
 
 @dataclass
@@ -65,6 +77,9 @@ class Plan:
     rows: int = 0
     rejected: int = 0
     first_rejected: str | None = None
+    stages: list[StagePlan] = field(default_factory=list)
+    # In a job that has such steps: what the gate will count, as far as it is certain.
+    counts: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass
@@ -78,9 +93,14 @@ class Planner:
         models, plan = own_models(self.job), Plan([])
         if partition := partition_of(self.job):
             rows = (within_partition(row, *partition) for row in rows)
-        tallies = [_Tally(self, as_sent(self.job, s), models.get(s.name)) for s in self.job.steps]
+        tallies = [
+            _Tally(self, as_sent(self.job, stage.step), models.get(stage.name))
+            if isinstance(stage.step, Step)
+            else _StageTally(self.job, stage, plan.counts)
+            for stage in runnable(self.job).stages
+        ]
         has_images = any(column.type == "image" for column in self.job.input)
-        size = ROWS_A_CHUNK_WITH_IMAGES if has_images else ROWS_A_CHUNK
+        size = LARGE_ROWS_A_CHUNK if has_images or self.job.splits else ROWS_A_CHUNK
         while chunk := list(islice(rows, size)):
             rejects = [row.reject.detail for row in chunk if row.reject]
             plan.rows += len(chunk)
@@ -90,9 +110,53 @@ class Planner:
             with chdir(self.job.root):
                 for tally in tallies:
                     pending = tally.add(pending)
+            if not self.job.has_only_model_steps:
+                _count_rejects(pending, plan.counts)
         with chdir(self.job.root):
-            plan.steps = [tally.plan() for tally in tallies]
+            _add_figures(plan, tallies)
         return plan
+
+
+def _count_rejects(rows: Iterable[Pending], counts: Counter[str]) -> None:
+    for row, awaited in rows:
+        if row.reject and not awaited:  # Otherwise an answer may yet have it dropped.
+            counts.update([f"rejected.{row.reject.reason}", f"rejected_by.{row.reject.step}"])
+            counts[f"rejected_pieces.{row.reject.reason}"] += bool(row.piece)
+
+
+def _add_figures(plan: Plan, tallies: Iterable["_Tally | _StageTally"]) -> None:
+    plan.counts["rows_in"], plan.counts["rejected.input"] = plan.rows, plan.rejected
+    pieces_unknown = False
+    for tally in tallies:
+        if isinstance(tally, _Tally):
+            plan.steps.append(replace(tally.plan(), pieces_unknown=pieces_unknown))
+            continue
+        figures = tally.plan()
+        plan.stages.append(figures)
+        if figures.kind == "collect":
+            pieces_unknown = False
+        elif figures.kind in ("split", "explode") and plan.counts[f"guessed.{figures.name}"]:
+            pieces_unknown = True
+        if pieces_unknown:
+            del plan.counts[f"passed.{figures.name}"]
+
+
+class _StageTally:
+    def __init__(self, job: Job, stage: Stage, counts: Counter[str]) -> None:
+        self.job, self.stage, self.counts = job, stage, counts
+        self.rows = self.rows_out = 0
+        self.exact = True
+
+    def add(self, rows: Iterable[Pending]) -> list[Pending]:
+        before = list(rows)
+        after = run_stage(self.job, self.stage, before, self.counts)
+        self.rows += sum(each.row.is_live for each in before)
+        self.rows_out += sum(each.row.is_live for each in after)
+        self.exact = self.exact and not any(each.awaited for each in before)
+        return after
+
+    def plan(self) -> StagePlan:
+        return StagePlan(self.stage.name, self.stage.kind, self.rows, self.rows_out, self.exact)
 
 
 class _Tally:
@@ -153,14 +217,14 @@ class _Tally:
         self, waiting: list[Waiting], awaited: list[dict[str, str]], settled: dict[str, Settled]
     ) -> Iterator[Pending]:
         names = [column.name for column in self.step.output]
-        blanks = dict.fromkeys(names, "")
+        unanswered = blanks(self.step.output)
         for (key, row), columns in zip(waiting, awaited, strict=True):
             if key in settled:
-                row = answered(row, settled[key].verdict)
-                if not row.reject:
-                    yield Pending(row, columns)
-            elif key not in self.too_long:
-                yield Pending(answered(row, blanks), columns | dict.fromkeys(names, key))
+                yield Pending(answered(row, settled[key].verdict), columns)
+            elif key in self.too_long:
+                yield Pending(rejected(row, Reject(self.step.name, "too_long", "")), columns)
+            else:
+                yield Pending(answered(row, unanswered), columns | dict.fromkeys(names, key))
 
     def _cause(self) -> str:
         if not (self.calls and self.executor.model_identity):
@@ -206,7 +270,7 @@ def _route(
 
     @cache
     def without_conditions_on(columns: tuple[str, ...]) -> Executor:
-        when = {name: values for name, values in step.when.items() if name not in columns}
+        when = {path: each for path, each in step.when.items() if column_of(path) not in columns}
         return replace(executor, step=replace(step, when=when))
 
     used = [slot.column for slot in slots(step.prompt)]

@@ -39,10 +39,11 @@ def plan_report(job: Job, whole: Plan, price: Price | None) -> dict[str, Any]:
         "rejected_input": whole.rejected,
         "first_rejected": whole.first_rejected,
         "steps": list(map(asdict, plans)),
+        "stages": list(map(asdict, whole.stages)),
         "cost": cost,
         "gpu": asdict(gpu) if gpu else None,
         "advice": [*advice(job, plans), *([] if price else cost_advice(job, plans))],
-        "stoppers": list(stoppers(job, plans, whole.rows, whole.rejected)),
+        "stoppers": list(stoppers(job, whole)),
     }
 
 
@@ -51,10 +52,13 @@ def show_plan(report: dict[str, Any]) -> None:
     if report["first_rejected"]:
         show(f"The first is {report['first_rejected']}")
     show("", table(HEADINGS, map(_line, report["steps"]), figures_from=1), "")
+    show(*map(_stage_line, report["stages"]))
     if cost := report["cost"]:
         digits = 2 if cost["at_most"] >= 1 else 4
         reading, writing, total = (f"{amount:,.{digits}f}" for amount in cost.values())
         show(f"Cost at your prices: up to {total} ({reading} in, up to {writing} out).")
+        if any(step["pieces_unknown"] for step in report["steps"]):
+            show("That is for one piece of each answer, and more pieces cost more.")
     if report["gpu"]:
         show(_memory_line(report["gpu"]))
     show(*report["advice"])
@@ -62,7 +66,8 @@ def show_plan(report: dict[str, Any]) -> None:
 
 
 def _line(step: dict[str, Any]) -> list[str]:
-    ceiling = "" if step["exact"] else "≤ "
+    at_most = "≈ " if step["pieces_unknown"] else "≤ "
+    ceiling = "" if step["exact"] else at_most
 
     def figure(name: str, mark: str = ceiling) -> str:
         if step[name] is None:
@@ -73,9 +78,18 @@ def _line(step: dict[str, Any]) -> list[str]:
         step["name"],
         *map(figure, ("rows", "distinct", "in_ledger", "calls")),
         figure("tokens_in", f"{ceiling}~" if step["tokens_method"] == "estimated" else ceiling),
-        figure("tokens_out_at_most", "≤ "),
+        figure("tokens_out_at_most", at_most),
         figure("rows_too_long"),
     ]
+
+
+def _stage_line(stage: dict[str, Any]) -> str:
+    if not stage["exact"]:
+        return "Step {name} ({kind}): its counts depend on answers still to come.".format(**stage)
+    unit = "pieces" if stage["kind"] in ("split", "explode") else "rows"
+    return "Step {name} ({kind}): {rows:,} rows give {rows_out:,} {unit}.".format(
+        **stage, unit=unit
+    )
 
 
 def _memory_line(memory: dict[str, Any]) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import chdir
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from rich.progress import Progress
 
 from rowpact.console.progress import PlainLines
 from rowpact.job.job import Job
+from rowpact.job.stages import Stage
 from rowpact.runtime.core.cost import Budget, check_spending
 from rowpact.runtime.core.engine import Answer, Engine, Model
 from rowpact.runtime.core.executor import Call, Executor, Known, Reply, trial_calls
@@ -26,14 +27,24 @@ from rowpact.workbench.trial.recorded import (
     kept_answers,
     known_answers,
 )
+from rowpact.workbench.trial.stages import Pending, run_stage, runnable
 
 # An evaluation measures bad answers, so it stops early only when nearly all are bad.
 MOST_REJECT_RATE = 0.9
 
 
+class Pass(NamedTuple):
+    """The rows at one stage, in any state."""
+
+    before: list[Row]
+    after: list[Row]
+    answers: dict[int, Answer]  # By the index in `before`.
+    left_out: int = 0  # The pieces past `most_pieces`, which went no further.
+
+
 class Trial(NamedTuple):
-    rows: list[Row]
-    answers: dict[str, dict[int, Answer]]  # By step, then by the row's index.
+    rows: list[Row]  # Each source row as it was last seen whole, with every value that it had.
+    passes: dict[str, Pass]  # By step.
     counts: Counter[str]  # calls, reused, tokens_in and tokens_out.
 
 
@@ -42,18 +53,31 @@ class Asker:
     display: Progress
     keeps: bool = False  # Keep new answers, for later evaluations and for the run.
     fresh: bool = False  # Reuse nothing.
+    most_pieces: int | None = None  # Of one row, at each step.
     engines: dict[tuple[Path, Model], Engine] = field(default_factory=dict)
     spent: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # By target.
 
     def run(self, job: Job, models: dict[str, Model], rows: Sequence[Row]) -> Trial:
         trial = Trial(list(rows), {}, Counter(calls=0, reused=0, tokens_in=0, tokens_out=0))
-        for step in job.steps:
-            self._step(job, as_sent(job, step), models[step.name], trial)
+        current = list(rows)
+        for stage in runnable(job).stages:
+            if isinstance(stage.step, Step):
+                step = as_sent(job, stage.step)
+                done = self._step(job, step, models[step.name], current, trial.counts)
+            else:
+                done = self._other_step(job, stage, current)
+            trial.passes[stage.name], current = done, done.after
+            trial.rows[:] = current if job.has_only_model_steps else _updated(trial.rows, current)
         return trial
 
-    def _step(self, job: Job, step: Step, model: Model, trial: Trial) -> None:
-        # An evaluation scores the step as it is now.
-        step = replace(step, keeps=step.keeps and not self.keeps)
+    def _other_step(self, job: Job, stage: Stage, rows: list[Row]) -> Pass:
+        made = run_stage(job, stage, (Pending(row, {}) for row in rows), Counter())
+        after = [each.row for each in made if is_among_first(each.row, self.most_pieces)]
+        return Pass(rows, after, {}, len(made) - len(after))
+
+    def _step(
+        self, job: Job, step: Step, model: Model, rows: list[Row], totals: Counter[str]
+    ) -> Pass:
         executor = executor_for(job, step, model)
 
         def find(keys: Collection[str]) -> Known:
@@ -79,12 +103,12 @@ class Asker:
                 return keeping(job, executor.namespaces, replies)
             return replies
 
-        served = executor.run(trial.rows, ask, find)
-        trial.rows[:] = [each.row for each in served]
-        trial.answers[step.name] = {i: each.answer for i, each in enumerate(served) if each.answer}
+        served = executor.run(rows, ask, find)
+        answers = {i: each.answer for i, each in enumerate(served) if each.answer}
         counts = executor.counts
-        trial.counts.update(calls=counts[f"calls.{step.name}"], reused=counts["ledger_hits"])
-        trial.counts.update(tokens_in=counts["tokens_in"], tokens_out=counts["tokens_out"])
+        totals.update(calls=counts[f"calls.{step.name}"], reused=counts["ledger_hits"])
+        totals.update(tokens_in=counts["tokens_in"], tokens_out=counts["tokens_out"])
+        return Pass(rows, [each.row for each in served], answers)
 
     def _within_cost(
         self, job: Job, executor: Executor, calls: list[Call], replies: Iterable[Reply]
@@ -120,6 +144,16 @@ class Asker:
             if lines.due:
                 lines.echo(f"{name}: {done:,} of {len(calls):,}")
             yield reply
+
+
+def is_among_first(row: Row, most_pieces: int | None) -> bool:
+    return not most_pieces or all(index < most_pieces for index in row.place.indexes)
+
+
+def _updated(source_rows: list[Row], rows: list[Row]) -> list[Row]:
+    whole = {row.place: row for row in rows if not row.piece}
+    latest = ((was, whole.get(was.place, was)) for was in source_rows)
+    return [now._replace(values=was.values | now.values) for was, now in latest]
 
 
 def _trial_first(
