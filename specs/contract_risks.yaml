@@ -9,7 +9,7 @@ steps:
   - name: clean
     python: "specs/steps/contracts.py:without_footers"
     output: {body: string}
-  - {name: passages, split: body, into: passage, characters: 600, overlap: 60}
+  - {name: passages, split: body, into: passage, characters: 200}
   - name: read
     system: You list the risks that a passage of a contract puts on the customer.
     examples:

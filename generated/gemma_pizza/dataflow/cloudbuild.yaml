@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:1c5e6a3d5d3d"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:94b648cc7c99"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:1c5e6a3d5d3d"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:94b648cc7c99"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

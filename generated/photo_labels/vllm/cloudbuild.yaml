@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:566075a28f4e"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:bda38296f70d"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:566075a28f4e"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:bda38296f70d"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

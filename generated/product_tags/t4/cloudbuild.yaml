@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:51cc00b7a784"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:2004875d4b3d"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:51cc00b7a784"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:2004875d4b3d"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -42,8 +42,7 @@ PASSAGES_STEP = Split(
     key=("path",),
     leaves_behind=("text",),
     holds_without=("text", "body"),
-    characters=600,
-    overlap=60,
+    characters=200,
 )
 
 READ_STEP = Step(

@@ -123,5 +123,6 @@ def _finish(
 def _commonest(rejected: dict[str, int], samples: Iterable[Sample], where: str) -> str:
     if not rejected:
         return ""
-    first = min(samples, key=lambda sample: (-rejected[sample.reason], sample.place))
+    causes = (sample for sample in samples if sample.reason != "incomplete")  # Its piece says why.
+    first = min(causes, key=lambda sample: (-rejected[sample.reason], sample.place))
     return f". See {where}; most are `{first.reason}`{EXAMPLE}{' '.join(first.detail.split())}"
