@@ -84,6 +84,7 @@ class Launch:
 class Forgotten(NamedTuple):
     erased: dict[str, int]  # How many rows or answers, by the place that held them.
     left: list[str]  # A sentence for each trace of the rows that may remain.
+    requests: frozenset[str] = frozenset()  # The keys of their requests, which `eval` shares.
 
 
 class Outcome(NamedTuple):

@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from rowpact.platforms.runtime_files import PACKAGE
@@ -60,6 +62,21 @@ def python_literal(value: Any, taken: int = 0, indent: str = "") -> str:
             return value.function + text
     lines = (f"{inner}{key}{python_literal(v, len(key) + 1, inner)},\n" for key, v in items)
     return f"{opening}\n{''.join(lines)}{indent}{closing}"
+
+
+def built(value: Any, names: Mapping[str, Any]) -> Any:
+    """The object that generated code makes of a value, where `names` are defined."""
+    if isinstance(value, Name):
+        return built(names[value.identifier], names)
+    if type(value) is tuple:
+        return tuple(built(item, names) for item in value)
+    return maker(value, names)() if isinstance(value, Call) else value
+
+
+def maker(call: Call, names: Mapping[str, Any]) -> Callable[[], Any]:
+    function = getattr(import_module(f"rowpact.runtime.{call.module}"), call.function)
+    keywords = {name: built(each, names) for name, each in call.keywords.items()}
+    return partial(function, *built(call.arguments, names), **keywords)
 
 
 def runtime_imports(*values: Any) -> list[str]:

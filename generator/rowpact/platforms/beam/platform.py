@@ -1,6 +1,6 @@
 """Apache Beam, as the commands see it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 from rowpact.console.errors import require
@@ -8,6 +8,7 @@ from rowpact.job.job import Job
 from rowpact.platforms.base import (
     Capabilities,
     Finding,
+    Forgotten,
     GpuMemory,
     Launch,
     Outcome,
@@ -22,6 +23,7 @@ from rowpact.platforms.beam.spec.cloud import BigQuerySink
 from rowpact.platforms.beam.spec.engines import KerasEngine, WorkerEngine
 from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.platforms.features import ALL
+from rowpact.runtime.core.columns import Values
 from rowpact.runtime.core.engine import Model
 from rowpact.runtime.core.fingerprint import Fingerprint
 from rowpact.runtime.core.steps import Step
@@ -94,6 +96,18 @@ class Beam(Platform[BeamTarget]):
         from rowpact.platforms.beam.doctor.checks import doctor
 
         return doctor(job, calls)
+
+    def runs(self, job: Job[BeamTarget], most: int) -> list[Summary]:
+        require("beam")
+        from rowpact.platforms.beam.stored import runs
+
+        return runs(job, most)
+
+    def forget(self, job: Job[BeamTarget], keys: Sequence[Values]) -> Forgotten:
+        require("beam")
+        from rowpact.platforms.beam.stored import forget
+
+        return forget(job, keys)
 
     def fingerprint(self, job: Job[BeamTarget], step: Step) -> Fingerprint:
         model = sizing.as_run(job, models.step_models(job)[step.name])

@@ -6,13 +6,17 @@ Nothing here runs a pipeline. The caller holds the ledger's lock.
 import io
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 from ..core.columns import Column, Values
+from ..core.contract import Violation, conform
 from ..core.engine import RunStopped
 from ..core.keys import key_columns, key_identity, usable_key
+from ..core.spellings import Spelling
 from ..io.csv_format import FIELD, as_written, format_of
 from ..io.naming import folder_values
 from .accumulating import replace_file
@@ -54,12 +58,38 @@ class _Part(NamedTuple):
 def stored_identities(batch: Batch) -> Iterator[str]:
     """The `identity` of each row of the output and the rejects, of any run. One may come twice."""
     for place in _places(batch):
-        if isinstance(place.sink, Folder | Partitions):
-            files = _part_files(place.sink)
-            records = (r for file in files for r in _read_part(file, place).records)
-        else:
-            records = place.sink.values(place.names)
-        yield from filter(None, map(place.identify, records))
+        yield from filter(None, map(place.identify, _records(place)))
+
+
+def stored_values(batch: Batch, names: Collection[str]) -> Iterator[Values]:
+    """The key, and what is stored of these columns, for each row of the output and the rejects."""
+    columns = [c for c in batch.output if c.name in names or c.key]
+    output, rejects = _places(batch)
+    wanted = output._replace(names=[column.name for column in columns])
+    rows = (record["row"] for record in _records(rejects._replace(names=["row"])))
+    for found in chain(
+        _records(wanted), (json.loads(r) if isinstance(r, str) else r for r in rows)
+    ):
+        values = {}
+        for column in (column for column in columns if column.name in found):
+            with suppress(Violation):
+                values[column.name] = conform(column, found[column.name], Spelling().read)
+        yield values
+
+
+def unreadable_because(batch: Batch) -> str | None:
+    keys, written = key_columns(batch.input), {column.name for column in batch.output}
+    if not keys or any(key.name not in written for key in keys):
+        return f"{batch.sink} holds no key, so its rows cannot be told apart"
+    if not hasattr(batch.sink, "values") and not isinstance(batch.sink, Folder | Partitions):
+        return f"the rows that went to {batch.sink} cannot be read back"
+    return None
+
+
+def _records(place: _Place) -> Iterator[Values]:
+    if not isinstance(place.sink, Folder | Partitions):
+        return place.sink.values(place.names)
+    return (r for file in _part_files(place.sink) for r in _read_part(file, place).records)
 
 
 def erase_rows(batch: Batch, keys: Sequence[Values]) -> Erased:
@@ -78,11 +108,9 @@ def erase_rows(batch: Batch, keys: Sequence[Values]) -> Erased:
 
 
 def _places(batch: Batch) -> list[_Place]:
-    keys, written = key_columns(batch.input), {column.name for column in batch.output}
-    if not keys or any(key.name not in written for key in keys):
-        raise RunStopped(f"{batch.sink} holds no key, so its rows cannot be told apart")
-    if not hasattr(batch.sink, "values") and not isinstance(batch.sink, Folder | Partitions):
-        raise RunStopped(f"the rows that went to {batch.sink} cannot be read back")
+    if reason := unreadable_because(batch):
+        raise RunStopped(reason)
+    keys = key_columns(batch.input)
     places = [
         _Place(batch.sink, "output", [key.name for key in keys], partial(_of_output, keys)),
         _Place(batch.rejects, "rejects", ["row"], partial(_of_reject, keys)),

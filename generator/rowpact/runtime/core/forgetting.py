@@ -42,6 +42,20 @@ class Outcome(NamedTuple):
     erased: int  # Answers.
     shared: int  # Answers that stay, because other rows use them too.
 
+    def left(self, place: str, traces: Traces, remedy: str) -> list[str]:
+        """What the user must know of the answers that stay in this place."""
+        sentences = []
+        if self.shared:
+            sentences.append(
+                f"{self.shared:,} answer(s) stay in {place}, as other rows use them too."
+            )
+        if traces.unnamed:
+            sentences.append(
+                f"{traces.unnamed:,} answer(s) in {place} do not say whose they are, and one to an "
+                f"earlier prompt may be these rows'. To be sure, {remedy}."
+            )
+        return sentences
+
 
 def plan_erasure(traces: Traces, source_rows: set[str], keys_of_others: Collection[str]) -> Outcome:
     """`keys_of_others` are those of `traces.nameless_keys` that other rows are known to use."""

@@ -1,9 +1,8 @@
 """Whether a Beam target's source can be read, and its sink, rejects and ledger written."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
-from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,7 +21,7 @@ from rowpact.platforms.beam.spec.cloud import BigQuerySource, PubSubSource
 from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.platforms.beam.wiring import wire
 from rowpact.platforms.doctor import Check, Failed, Warned
-from rowpact.platforms.python_code import Call, Name
+from rowpact.platforms.python_code import built, maker
 from rowpact.runtime.beam.flags import Flags
 from rowpact.runtime.beam.storage import files_under, open_file
 from rowpact.runtime.beam.streaming.topic import looking_up
@@ -37,33 +36,20 @@ def place_checks(job: Job[BeamTarget]) -> list[Check]:
     # Building the runtime's objects imports their modules, which threads should not do at once.
     wiring = wire(job)
     names = {"INPUT": job.input, "flags": Flags(vars=job.run_values())}
-    names["SOURCE"] = _built(wiring.constants["SOURCE"], names)
-    read = _maker(wiring.transforms["Read"], names)  # Not yet made: that may list files.
+    names["SOURCE"] = built(wiring.constants["SOURCE"], names)
+    read = maker(wiring.transforms["Read"], names)  # Not yet made: that may list files.
     checks = [Check("source", partial(_check_source, job, read), SOURCE_FIX)]
     written = destinations(job)
     for key in kinds(job):
         checks.append(
-            Check(key, partial(_check_place, job, key, _built(written[key], names)), PLACE_FIX)
+            Check(key, partial(_check_place, job, key, built(written[key], names)), PLACE_FIX)
         )
     if mode := mode_keywords(job).get("mode"):
-        batch = SimpleNamespace(sink=_built(written["sink"], names), output=job.output)
+        batch = SimpleNamespace(sink=built(written["sink"], names), output=job.output)
         checks.append(
-            Check("contract", partial(_check_contract, _built(mode, names), batch), PLACE_FIX)
+            Check("contract", partial(_check_contract, built(mode, names), batch), PLACE_FIX)
         )
     return checks
-
-
-def _built(value: Any, names: Mapping[str, Any]) -> Any:
-    """The object that generated code makes of a value, where `names` are defined."""
-    if isinstance(value, Name):
-        return names[value.identifier]
-    return _maker(value, names)() if isinstance(value, Call) else value
-
-
-def _maker(call: Call, names: Mapping[str, Any]) -> Callable[[], Any]:
-    function = getattr(import_module(f"rowpact.runtime.{call.module}"), call.function)
-    keywords = {name: _built(each, names) for name, each in call.keywords.items()}
-    return partial(function, *(_built(each, names) for each in call.arguments), **keywords)
 
 
 def _check_source(job: Job[BeamTarget], make_read: Callable[[], Any]) -> str:
