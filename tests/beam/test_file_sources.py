@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
@@ -81,3 +82,10 @@ def test_rows_in_each_command(project, kind):
     assert "2 rows" in said(project, "plan")
     assert "2 of the first 2 rows meet" in said(project, "doctor")
     assert "2 rows out" in said(project, "smoke")
+
+
+def test_a_missing_library_names_its_extra(project, monkeypatch):
+    (project.root / "rows.xlsx").write_bytes(FILES["xlsx"])
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    result = project.cli("plan", "--input", "rows.xlsx")
+    assert result.exit_code == 2 and "needs rowpact's xlsx extra" in result.output

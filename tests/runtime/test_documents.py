@@ -128,6 +128,12 @@ def test_a_reader_that_cannot_start_stops_the_run(monkeypatch):
         document_text(GOOD, "a.pdf")
 
 
+def test_a_reader_may_print_as_it_starts(monkeypatch):
+    monkeypatch.setattr(reader, "SERVE", f"print('hello', flush=True); {reader.SERVE}")
+    reader._stop_idle()
+    assert document_text(GOOD, "a.pdf").text == TEXT
+
+
 def test_a_large_file_is_refused_unread(monkeypatch):
     class Unreadable(io.BytesIO):
         read = None

@@ -2,9 +2,8 @@
 
 import math
 import os
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from rowpact.runtime.core.columns import Column
 from rowpact.runtime.core.engine import RunStopped
@@ -84,7 +83,7 @@ def _lengths(documents: Documents, encoding: str) -> tuple[list[int], list[str]]
     sample = files[:: math.ceil(len(files) / MOST_READ)]
     reader, columns = DocumentSource("", encoding=encoding), [Column("text", "string")]
     lengths, problems = [], []
-    for row in reader.read_all(sample, partial(open, mode="rb"), columns):
+    for row in reader.read_all(sample, _open, columns):
         if row.reject:
             problems.append(row.reject.detail)
         else:
@@ -100,3 +99,7 @@ def _lengths(documents: Documents, encoding: str) -> tuple[list[int], list[str]]
     if len(problems) > Quality().max_reject_rate * len(sample):
         notes.append("That many would fail the run: mend them, or raise `quality.max_reject_rate`.")
     return lengths, notes
+
+
+def _open(file: str) -> IO[bytes]:
+    return open(file, "rb")
