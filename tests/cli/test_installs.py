@@ -78,5 +78,8 @@ def test_a_generated_folder_runs_on_its_own_requirements(tmp_path):
 
 def test_the_extras_pin_what_pipelines_pin():
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
-    assert project["optional-dependencies"]["beam"] == [f"apache-beam[gcp]=={versions.BEAM}"]
-    assert project["optional-dependencies"]["keras"] == list(versions.KERAS)
+    extras = project["optional-dependencies"]
+    assert extras["beam"] == [f"apache-beam[gcp]=={versions.BEAM}", versions.FILELOCK]
+    assert extras["keras"] == list(versions.KERAS)
+    for name, pins in versions.READERS.items():
+        assert extras[name] == list(pins)

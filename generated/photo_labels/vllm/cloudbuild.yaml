@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:bda38296f70d"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:e77274197420"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:bda38296f70d"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:e77274197420"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -26,6 +26,7 @@ MEMORY_BYTES = 2 * 2**30
 END_MARK_WITHIN = 2048  # Readers allow some stray bytes after a PDF's end mark.
 ANGLES_SAMPLED = 15
 TIMED_OUT = 1  # The exit status that faulthandler gives.
+READY = b"the PDF reader is ready\n"
 SERVE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
@@ -78,7 +79,8 @@ class _Child:
         )
         assert self.process.stdin and self.process.stdout
         self.requests, self.replies = self.process.stdin, self.process.stdout
-        if not self.replies.read(1):
+        # Python's start-up hooks may print something first.
+        if not any(line.endswith(READY) for line in self.replies):
             self.stop()
             raise RunStopped("the PDF reader does not start: see whether pypdfium2 can be imported")
 
@@ -124,7 +126,7 @@ def serve() -> None:
         with suppress(ValueError):  # The limit is lower already.
             resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
-    replies.write(b"!")
+    replies.write(READY)
     replies.flush()
     while True:
         try:
