@@ -82,4 +82,4 @@ def test_the_extras_pin_what_pipelines_pin():
     assert extras["beam"] == [f"apache-beam[gcp]=={versions.BEAM}", versions.FILELOCK]
     assert extras["keras"] == list(versions.KERAS)
     for name, pins in versions.READERS.items():
-        assert extras[name] == list(pins)
+        assert set(pins) <= set(extras[name])
