@@ -1,11 +1,13 @@
 """Steps that change the number of rows, through the generated pipeline."""
 
 import re
+import shutil
 
 import pytest
 
 from tests.stage_cases import SIZE, TABLES, ask, expected, outcome
 from tests.support.server import Reply
+from tests.support.sinks import MERGE, stored
 
 
 def use_table(project, server, table):
@@ -71,8 +73,25 @@ def test_many_good_pieces_hide_no_lost_document_and_do_not_count_as_source_rows(
     project.run()
     assert [row["piece_index"] for row in project.output] == list(range(200))
     project.rows([{"id": 0, "text": "word one"}])
+    shutil.rmtree(project.root / "out/x_ledger")  # With it goes the count of source rows.
     project.run()  # The source is as large as it was, so max_shrink has nothing to say.
     assert len(project.output) == 1
+
+
+def test_a_merge_removes_the_old_pieces_of_a_row_that_now_has_fewer_or_none(project, server):
+    project.target["sink"] = MERGE
+    project.spec["steps"] = [
+        {"name": "pieces", "split": "text", "into": "piece", "characters": 1},
+        {"name": "wanted", "keep": {"piece": {"not": "x"}}},
+        ask("reply", "{{ piece }}"),
+    ]
+    project.rows([{"id": n, "text": "a b"} for n in range(4)])
+    project.run()
+    project.rows([{"id": 0, "text": "c"}, {"id": 1, "text": "x x"}, {"id": 2, "text": " "}])
+    project.run()
+    output, rejects = stored(project)
+    assert [(row["id"], row["reply"]) for row in output] == [(0, "C"), (3, "A"), (3, "B")]
+    assert not rejects
 
 
 def test_a_prompt_that_does_not_fit_suggests_split(project, server):
@@ -96,6 +115,7 @@ def test_a_python_file_ships_with_the_code_and_a_missing_package_stops_the_run(p
     printed = project.run(status=1)
     assert "step tidy cannot import what tidy.py needs" in printed
     assert not server.asked
+    assert "cannot import what tidy.py needs" in project.cli("doctor", "--no-calls").output
     assert "no-such-package==1.0\n" in (project.folder / "requirements.txt").read_text()
     shipped = project.folder / "job_pipeline/project/tidy.py"
     assert shipped.read_text() == file.read_text()

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:e77274197420"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:9c91e3a509b2"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:e77274197420"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:9c91e3a509b2"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

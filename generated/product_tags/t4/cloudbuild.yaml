@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:2004875d4b3d"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:33dd51c79516"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:2004875d4b3d"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:33dd51c79516"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

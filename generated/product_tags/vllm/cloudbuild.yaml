@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:4fd6e08396f8"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2e2f20d32366"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:4fd6e08396f8"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2e2f20d32366"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

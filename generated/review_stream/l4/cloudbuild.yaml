@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:09979272c75a"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:2048c25e6ab1"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:09979272c75a"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:2048c25e6ab1"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

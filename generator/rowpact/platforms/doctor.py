@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import ClassVar, NamedTuple
 
@@ -14,7 +15,9 @@ from rowpact.platforms.base import Finding, Status
 from rowpact.platforms.samples import sample
 from rowpact.runtime.core.columns import Values, object_schema
 from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.core.python_step import PythonStep
 from rowpact.runtime.core.steps import Reject, Step
+from rowpact.runtime.text.split import Split
 
 LOOKUP_SECONDS = 60.0  # Some clients retry for many minutes.
 NETWORK_FIX = "check the network and any proxy, and try again"
@@ -109,6 +112,31 @@ def not_called(subject: str) -> Check:
 def without_sign_in(sign_in: Finding) -> list[Finding]:
     rest = Finding("everything else", "unchecked", "it needs credentials", "sign in, and try again")
     return [sign_in, rest]
+
+
+def step_checks(job: Job, runs_here: bool) -> list[Check]:
+    """Load what the steps that ask no model need."""
+    checks = []
+    for step in (stage.step for stage in job.stages):
+        subject = f"step {step.name}"
+        if isinstance(step, PythonStep) and not runs_here:
+            fix = "install its `requirements` here, and run `rowpact smoke`"
+            checks.append(not_tried(subject, "its packages are installed where it runs", fix))
+        elif isinstance(step, PythonStep):
+            checks.append(Check(subject, partial(_load_function, step), slow=True))
+        elif isinstance(step, Split) and runs_here and not step.needs_model:
+            checks.append(Check(subject, partial(_cut_a_text, step), slow=True))
+    return checks
+
+
+def _load_function(step: PythonStep) -> str:
+    step.load()
+    return f"{step.file} loads, and has {step.function}"
+
+
+def _cut_a_text(step: Split) -> str:
+    step.parts("One sentence.")
+    return "it cuts a text" + (f", with the tokens of {step.tokenizer}" if step.tokenizer else "")
 
 
 def trial(job: Job, step: Step) -> tuple[Step, Values]:

@@ -64,7 +64,8 @@ def _rows_before(run: Run) -> int:
         return 0
     if last_run and (last_run.sink == str(sink) or run.flags.prune):
         return last_run.source_rows
-    return sink.count_rows() if sink.is_published() else 0
+    # A count of pieces says nothing about the source.
+    return sink.count_rows() if sink.is_published() and not run.batch.gives_pieces else 0
 
 
 class _Count(beam.DoFn):

@@ -31,8 +31,11 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         after = f" after byte {self.start}" if self.start else ""
-        piece = f" piece {'.'.join(map(str, self.indexes))}" if self.indexes else ""
-        return f"{self.source}, {self.unit} {self.number}{after}{piece}"
+        return f"{self.source}, {self.unit} {self.number}{after}{self.which_piece}"
+
+    @property
+    def which_piece(self) -> str:
+        return f" piece {'.'.join(map(str, self.indexes))}" if self.indexes else ""
 
 
 class Row(NamedTuple):

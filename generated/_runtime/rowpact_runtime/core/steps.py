@@ -148,6 +148,12 @@ class Flow:
         return self.stated_output or output_columns(self.input, self.steps)
 
     @property
+    def gives_pieces(self) -> bool:
+        """Whether a source row may have many output rows."""
+        kinds = [each.kind for each in self.stages if each.kind in ("split", "explode", "collect")]
+        return bool(kinds) and kinds[-1] != "collect"
+
+    @property
     def withheld(self) -> frozenset[str]:
         return withheld_columns(self.input, self.steps).union(self.stated_withheld)
 

@@ -86,7 +86,9 @@ class ReplacePartition(KeepRows):
 
     def rows_before(self, batch: Batch) -> int:
         noted = f"{batch.sink}/{SOURCE_ROWS}"
-        return int(read_file(noted)) if exists(noted) else batch.sink.count_rows()
+        if exists(noted):
+            return int(read_file(noted))
+        return 0 if batch.gives_pieces else batch.sink.count_rows()
 
     def publish_rejects(self, batch: Batch, staged: Staged, run_id: str) -> None:
         if staged.source_rows:

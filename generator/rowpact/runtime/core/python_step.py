@@ -94,7 +94,8 @@ class PythonStep:
     def _lacks_package(self, error: ImportError) -> RunStopped:
         return RunStopped(
             f"step {self.name} cannot import what {self.file} needs: {error}. List the package "
-            "under the step's `requirements`, and install it where the job runs"
+            "under the step's `requirements`, and install it where the job runs. The project's other "
+            "files cannot be imported"
         )
 
 
@@ -112,8 +113,14 @@ def shipped_text(beside: str, file: str) -> str:
 def _module(file: str, source: str) -> ModuleType:
     module = ModuleType(f"rowpact_step_{digest(file + source)}")
     sys.modules[module.__name__] = module  # Dataclasses and pickle look their module up there.
+    module.__dict__["print"] = _print
     exec(compile(source, file, "exec"), module.__dict__)
     return module
+
+
+def _print(*values: Any, file: Any = None, **options: Any) -> None:
+    """Standard output may be the sink, or a report in JSON."""
+    print(*values, file=file or sys.stderr, **options)
 
 
 def _copied(value: Any) -> Any:

@@ -39,7 +39,7 @@ class WholeFile(Place):
     __slots__ = ()
 
     def __str__(self) -> str:
-        return self.source
+        return self.source + self.which_piece
 
 
 def document_text(content: bytes, name: str, encoding: str = "utf-8") -> Extracted:

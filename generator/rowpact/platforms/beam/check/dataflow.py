@@ -29,6 +29,7 @@ CHOICES = {
     "autoscaling_algorithm": ("NONE", "THROUGHPUT_BASED"),
     "flexrs_goal": ("COST_OPTIMIZED", "SPEED_OPTIMIZED"),
 }
+OFFLINE = "with `public_ips: false`, workers can download this only through Cloud NAT"
 ARM_MACHINES = ("t2a-", "c4a-", "n4a-")
 NOT_THERE = "Dataflow's workers cannot reach this machine"
 LOOPBACK = re.compile(r"https?://(localhost|127\.[0-9.]+|0\.0\.0\.0|\[::1\])[:/]")
@@ -44,6 +45,13 @@ def check_dataflow(job: Job[BeamTarget], dataflow: Dataflow) -> Iterator[Problem
     for step, model in step_models(job).items():
         for key, message, warning in _model_problems(model, dataflow):
             yield Problem(job.key_path(*model_key(job, step), key), message, warning)
+    for split in (split for split in job.splits if split.tokenizer):
+        path = job.step_path(split.name, "tokenizer")
+        if _is_gated(split.tokenizer or ""):
+            message = "workers have no token for a gated tokenizer: name an open one"
+            yield Problem(path, f"{message}, or leave it out to count with the next model")
+        elif not dataflow.public_ips:
+            yield Problem(path, OFFLINE, warning=True)
     held = weighted_models(job)
     if len(held) > 1 and any(isinstance(model, VllmEngine) for model in held):
         message = "vLLM takes all of a worker's GPU memory: give the other steps the same model"
@@ -117,7 +125,6 @@ def _deciding_key(dataflow: Dataflow, name: str, items: list[str]) -> str | None
 
 
 def _model_problems(model: BeamModel, dataflow: Dataflow) -> Iterator[tuple[str, str, bool]]:
-    offline = "with `public_ips: false`, workers can download this only through Cloud NAT"
     if isinstance(model, OpenAIEngine):
         if model.api_key_env:
             message = "workers do not have this machine's environment: use `api_key_secret`"
@@ -136,7 +143,7 @@ def _model_problems(model: BeamModel, dataflow: Dataflow) -> Iterator[tuple[str,
         elif not model.token_secret and _is_gated(name):
             yield key, f"`{name}` needs an accepted licence and a token: add `token_secret`", False
         if not dataflow.public_ips:
-            yield key, offline, True
+            yield key, OFFLINE, True
     if isinstance(model, VllmEngine) and not dataflow.gpu:
         yield "engine", "vLLM needs a GPU: add `gpu` to `dataflow`", False
 

@@ -12,7 +12,7 @@ from rowpact.platforms.beam.doctor.project import Project
 from rowpact.platforms.beam.doctor.rights import check_yours
 from rowpact.platforms.beam.needs import Need, needs, uses_google_cloud
 from rowpact.platforms.beam.spec.target import BeamTarget
-from rowpact.platforms.doctor import Check, examine, without_sign_in
+from rowpact.platforms.doctor import Check, examine, step_checks, without_sign_in
 
 
 def doctor(job: Job[BeamTarget], calls: bool) -> list[Finding]:
@@ -28,6 +28,7 @@ def doctor(job: Job[BeamTarget], calls: bool) -> list[Finding]:
     if job.target.dataflow:
         checks += Project(google, job, job.target.dataflow).checks()
     checks += Models(google, job, calls).checks()
+    checks += step_checks(job, runs_here=not job.target.dataflow)
     with chdir(job.root):
         return findings + examine(checks, explained)
 
