@@ -109,3 +109,31 @@ def test_on_databricks(tmp_path, workspace):
     assert (
         foretold(job) == asked(job.run()) == dict.fromkeys(("model", "parameter", "system"), "all")
     )
+
+
+def test_diff_prices_a_change_and_fails_on_answers_bought_again(project):
+    def bill(*flags, status=0):
+        (spec,) = report(project, "diff", *flags, status=status)["specs"] or [{"asked_again": []}]
+        return [(s["rows"], s["answers"], s["cost"]) for s in spec["asked_again"]]
+
+    project.rows([{"id": n, "text": text} for n, text in enumerate(TEXTS)])
+    project.generate()
+    commit(project.root)
+    project.target["model"]["price"] = {"input": 1e6, "output": 2e6}
+    assert bill("--fail-on-cost") == []
+    project.step["prompt"] = "Now {{ text }}"
+    assert bill("--fail-on-cost", status=1) == [("all", None, None)]
+
+    project.step["prompt"] = "{{ text }}"
+    project.run()
+    project.step["prompt"] = "Now {{ text }}"
+    # Each call read 3 tokens and wrote 2, and the new words are one token more.
+    assert bill() == [("all", 4, 4 * (4 + 2 * 2))]
+    assert "costs about 32.00" in project.cli("diff", "--markdown").output
+
+    project.step["on_change"] = "keep"
+    project.spec["steps"].append(step("more", prompt="On {{ reply }}"))
+    assert bill("--fail-on-cost") == [("all", None, None)]  # The new step buys nothing twice.
+    project.step["prompt"] += "{{ id }}"
+    assert "cannot match" in project.cli("diff", "--markdown").output
+    assert bill("--fail-on-cost", status=1)[0][:2] == ("all", 4)

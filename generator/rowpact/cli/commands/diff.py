@@ -11,15 +11,18 @@ from rowpact.console.errors import WrongCall
 @click.argument("ref", default="HEAD")
 @specs_argument
 @click.option("--markdown", is_flag=True, help="Report as Markdown, for a pull request.")
+@click.option("--fail-on-cost", is_flag=True, help="Also exit 1 if answers would be bought again.")
 @json_option
-def command(ref: str, specs: tuple[Path, ...], markdown: bool, as_json: bool) -> None:
-    """Show what a change breaks, and what will be asked again.
+def command(
+    ref: str, specs: tuple[Path, ...], markdown: bool, fail_on_cost: bool, as_json: bool
+) -> None:
+    """Show what a change breaks, what will be asked again, and what that costs.
 
     It compares the specs with those at a git ref, HEAD unless given. It exits 1 if a change is breaking.
 
     \b
     rowpact diff
-    rowpact diff origin/main --markdown
+    rowpact diff origin/main --markdown --fail-on-cost
     rowpact diff v1.2 specs/reviews.yaml
     """
     from rowpact.cli.project import load_jobs
@@ -39,4 +42,10 @@ def command(ref: str, specs: tuple[Path, ...], markdown: bool, as_json: bool) ->
         click.echo(report.diff_markdown(diffs, ref))
     else:
         report.show_diff(diffs, ref)
+    if fail_on_cost and (steps := report.bought_again(diffs)):
+        names = ", ".join(dict.fromkeys(step.asking.step for step in steps))
+        raise click.ClickException(
+            f"the recorded answers of {names} would be bought again, and --fail-on-cost is set. "
+            "A step with `on_change: keep` keeps those that it can"
+        )
     sys.exit(1 if report.breaking_count(diffs) else 0)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from rowpact.job.job import Job
 from rowpact.job.stages import Stage
+from rowpact.platforms.modes import mode_of
 from rowpact.platforms.registry import capabilities_of, platform_of
 from rowpact.runtime.core.conditions import Conditions, column_of
 from rowpact.runtime.core.fingerprint import PART_NAMES, Fingerprint
@@ -16,10 +17,18 @@ from rowpact.spec.templates import slots
 from rowpact.workbench.trial.recorded import has_ledger
 
 
+class FirstTime(str):
+    """A reason for calls that buys no answer a second time."""
+
+
 class Asking(NamedTuple):
     step: str
     rows: Literal["all", "some"]
     reasons: list[str]
+
+    @property
+    def buys_again(self) -> bool:
+        return not all(isinstance(reason, FirstTime) for reason in self.reasons)
 
 
 def asked_again(old: Job, new: Job) -> list[Asking]:
@@ -38,7 +47,7 @@ def asked_again(old: Job, new: Job) -> list[Asking]:
             continue
         # A ledger knows nothing of a step's name, so a renamed step keeps its answers.
         by_name = sorted(old.steps, key=lambda other: other.name != step.name)
-        twin = next((s for s in by_name if not any(_every_row(old, s, new, step))), None)
+        twin = next((s for s in by_name if _answers_stand(old, s, new, step)), None)
         if twin:
             asking = Asking(
                 step.name,
@@ -47,13 +56,42 @@ def asked_again(old: Job, new: Job) -> list[Asking]:
             )
         elif by_name[0].name == step.name:
             asking = Asking(step.name, "all", list(_every_row(old, by_name[0], new, step)))
+        elif was := predecessor(old, step):
+            asking = Asking(step.name, "all", [f"the step is new, in place of {was.name}"])
         else:
             asking = Asking(step.name, "all", ["the step is new"])
+        if not predecessor(old, step):
+            asking = asking._replace(reasons=list(map(FirstTime, asking.reasons)))
+        if step.keeps and not twin and asking.buys_again:
+            asking.reasons.append("`on_change: keep` cannot match the old answers")
         if asking.reasons:
             found.append(asking)
         if asking.reasons or (twin and twin.when != step.when):
-            unsettled |= dict.fromkeys(stage.adds, f"where the answer of {step.name} changes")
+            where = f"where the answer of {step.name} changes"
+            is_rerun = asking.buys_again or (twin and twin.when != step.when)
+            unsettled |= dict.fromkeys(stage.adds, where if is_rerun else FirstTime(where))
     return found
+
+
+def predecessor(old: Job, step: Step) -> Step | None:
+    """The old step of this name, or else the one that gave one of its columns."""
+    columns = {column.name for column in step.output}
+    named = [was for was in old.steps if was.name == step.name]
+    giving = [was for was in old.steps if columns & {column.name for column in was.output}]
+    return next(iter(named or giving), None)
+
+
+def _answers_stand(old: Job, was: Step, new: Job, now: Step) -> bool:
+    if now.keeps and was.name != now.name and mode_of(new) != "replace":
+        return False  # The rows of earlier nights are recorded under the old name.
+    if not any(_every_row(old, was, new, now)):
+        return True
+    return (
+        now.keeps
+        and (was.name, was.used_columns) == (now.name, now.used_columns)
+        and (now.format != "vector" or same_model(old, was, new, now))
+        and not any(_lost_answers(old, new, now))
+    )
 
 
 def same_model(old: Job, was: Step, new: Job, now: Step) -> bool:
@@ -69,6 +107,10 @@ def _every_row(old: Job, was: Step, new: Job, now: Step) -> Iterator[str]:
         # A change within {{ }} alone leaves the prompts of some rows as they were.
         if part != "prompt" or _fixed_text(was) != _fixed_text(now):
             yield f"{PART_NAMES[part]} changed"
+    yield from _lost_answers(old, new, now)
+
+
+def _lost_answers(old: Job, new: Job, now: Step) -> Iterator[str]:
     if capabilities_of(old).ledger != capabilities_of(new).ledger:
         yield "the ledger is in another place"
     if now.parameters.temperature and _row_identity(old) != _row_identity(new):
@@ -81,18 +123,22 @@ def _some_rows(
     used = [slot.column for slot in slots(now.prompt)]
     forms = {c.name: (c.type, c.scale) for c in old.input if c.name in used}
     retyped = [c for c in new.input if c.name in forms and forms[c.name] != (c.type, c.scale)]
-    if slots(was.prompt) != slots(now.prompt) or retyped:
+    if (slots(was.prompt) != slots(now.prompt) and not now.keeps) or retyped:
         yield "where a column of the prompt now gives other text"
     if was.parameters.max_tokens != now.parameters.max_tokens:
         yield "where the answer was cut off or did not fit, since max_tokens changed"
+    if was.keeps and not now.keeps:
+        yield "where the answer of an earlier version was kept"
+    if now.keeps and _fingerprint(old, was).form != _fingerprint(new, now).form:
+        yield "where a recorded answer no longer meets the contract"
     yield from (unsettled[n] for n in [*used, *map(column_of, now.when)] if n in unsettled)
     if _is_wider(now.when, was.when):
-        yield "where `when` now lets a row in"
+        yield FirstTime("where `when` now lets a row in")
     limit = old.target.limit
     if old.target.source != new.target.source or (
         limit and (new.target.limit or limit + 1) > limit
     ):
-        yield "where the source or `limit` brings new rows"
+        yield FirstTime("where the source or `limit` brings new rows")
 
 
 def _is_wider(now: Conditions, was: Conditions) -> bool:
@@ -112,7 +158,7 @@ def _new_rows(old: Job, new: Job, stage: Stage, unsettled: dict[str, str]) -> It
         if isinstance(earlier.step, Keep) and any(s.name == stage.name for s in old.stages):
             now = current.get(earlier.name)
             if _is_wider(now.conditions if isinstance(now, Keep) else {}, earlier.step.conditions):
-                yield f"where step {earlier.name} no longer drops a row"
+                yield FirstTime(f"where step {earlier.name} no longer drops a row")
     if stage.kind in ("keep", "explode", "split"):
         yield from (unsettled[name] for name in sorted(stage.reads) if name in unsettled)
 

@@ -7,8 +7,10 @@ from rowpact.console.terminal import plain, show, table
 from rowpact.job.job import Job
 from rowpact.platforms.modes import contract_of
 from rowpact.platforms.rendering import markdown_text
-from rowpact.workbench.changes.asking import Asking, asked_again, same_model
+from rowpact.runtime.core.cost import money
+from rowpact.workbench.changes.asking import Asking, asked_again, predecessor, same_model
 from rowpact.workbench.changes.contract import Change, contract_changes
+from rowpact.workbench.changes.cost import Bill, bill
 
 Targets = dict[str, Job]
 READERS = ("readers",)
@@ -17,13 +19,18 @@ NOT_LAYOUT = {"contract_version", "properties", "provenance", "drop"}
 PLACE_KEYS = ("path", "table", "name")
 SIDES = {"source": "the source", "readers": "readers"}
 CHANGE_HEADINGS = ("verdict", "what", "change")
-ASKING_HEADINGS = ("target", "step asked again", "rows", "why")
+ASKING_HEADINGS = ("target", "step asked again", "rows", "answers", "cost", "why")
+
+
+class Priced(NamedTuple):
+    asking: Asking
+    bill: Bill  # For all of the step's rows.
 
 
 class SpecDiff(NamedTuple):
     name: str
     changes: list[Change]
-    asked: dict[str, list[Asking]]  # By target.
+    asked: dict[str, list[Priced]]  # By target.
 
 
 def compare(old_jobs: Sequence[Job], new_jobs: Sequence[Job]) -> list[SpecDiff]:
@@ -48,9 +55,20 @@ def _by_spec(jobs: Sequence[Job]) -> dict[str, Targets]:
 
 def _compare_spec(name: str, old: Targets, new: Targets) -> SpecDiff:
     changes = contract_changes(next(iter(old.values())), next(iter(new.values())))
-    asked = {target: asked_again(old[target], job) for target, job in new.items() if target in old}
+    asked = {
+        target: list(_priced(old[target], job)) for target, job in new.items() if target in old
+    }
     changes += _target_changes(old, new)
     return SpecDiff(name, changes, {target: steps for target, steps in asked.items() if steps})
+
+
+def _priced(old: Job, new: Job) -> Iterator[Priced]:
+    steps = {step.name: step for step in new.steps}
+    for asking in asked_again(old, new):
+        now = steps[asking.step]
+        yield Priced(
+            asking, bill(old, predecessor(old, now), new, now) if asking.buys_again else Bill()
+        )
 
 
 def _sink_changes(old: Job, new: Job, subject: str) -> Iterator[Change]:
@@ -90,13 +108,25 @@ def breaking_count(diffs: Sequence[SpecDiff]) -> int:
     return sum(bool(change.breaks) for diff in diffs for change in diff.changes)
 
 
+def bought_again(diffs: Sequence[SpecDiff]) -> list[Priced]:
+    steps = (step for diff in diffs for steps in diff.asked.values() for step in steps)
+    return [step for step in steps if step.asking.buys_again]
+
+
 def diff_json(diffs: Sequence[SpecDiff], ref: str) -> dict[str, Any]:
     specs = [
         {
             "name": diff.name,
             "changes": [change._asdict() for change in diff.changes],
             "asked_again": [
-                {"target": t, **a._asdict()} for t in diff.asked for a in diff.asked[t]
+                {
+                    "target": target,
+                    **asking._asdict(),
+                    "buys_again": asking.buys_again,
+                    **cost._asdict(),
+                }
+                for target, steps in diff.asked.items()
+                for asking, cost in steps
             ],
         }
         for diff in diffs
@@ -128,8 +158,23 @@ def _tables(diff: SpecDiff) -> Iterator[tuple[Sequence[str], list[Sequence[str]]
         worst_first = sorted(diff.changes, key=lambda change: not change.breaks)
         yield CHANGE_HEADINGS, [(_verdict(c), c.subject, c.message) for c in worst_first]
     if diff.asked:
-        steps = ((target, asking) for target in diff.asked for asking in diff.asked[target])
-        yield ASKING_HEADINGS, [(t, a.step, a.rows, "; ".join(a.reasons)) for t, a in steps]
+        yield (
+            ASKING_HEADINGS,
+            [_cells(t, step) for t, steps in diff.asked.items() for step in steps],
+        )
+
+
+def _cells(target: str, step: Priced) -> Sequence[str]:
+    asking, (answers, cost) = step
+    most, unknown = "≤ " if asking.rows == "some" else "", "?" if asking.buys_again else ""
+    return (
+        target,
+        asking.step,
+        asking.rows,
+        unknown if answers is None else f"{most}{answers:,}",
+        unknown if cost is None else f"{most}~{money(cost)}",
+        "; ".join(asking.reasons),
+    )
 
 
 def _verdict(change: Change) -> str:
@@ -140,4 +185,17 @@ def _conclusion(diffs: Sequence[SpecDiff], ref: str) -> str:
     asked = sum(len(steps) for diff in diffs for steps in diff.asked.values())
     if not diffs:
         return f"No contract has changed since {ref}, and no step will be asked again."
-    return f"Since {ref}: {breaking_count(diffs)} breaking change(s), {asked} step(s) asked again."
+    counts = (
+        f"Since {ref}: {breaking_count(diffs)} breaking change(s), {asked} step(s) asked again."
+    )
+    return " ".join([counts, *_about_cost(bought_again(diffs))])
+
+
+def _about_cost(steps: list[Priced]) -> Iterator[str]:
+    known = [step for step in steps if step.bill.cost is not None]
+    if known:
+        is_ceiling = any(step.asking.rows == "some" for step in known)
+        total = money(sum(step.bill.cost or 0 for step in known))
+        yield f"Buying the recorded answers again costs {'up to ' if is_ceiling else ''}about {total}."
+    if len(known) < len(steps):
+        yield "A cost marked ? needs the ledger on this machine, and a `price` for the model."

@@ -10,6 +10,8 @@ from rich.progress import Progress
 
 from rowpact.job.job import Job
 from rowpact.runtime.core.engine import Model
+from rowpact.runtime.core.identity import row_identity
+from rowpact.runtime.core.rows import Row
 from rowpact.workbench.evaluation.labels import Labelled, read_labels
 from rowpact.workbench.evaluation.scores import Candidate
 from rowpact.workbench.trial.ask import Asker
@@ -48,9 +50,19 @@ def run_entries(entries: Sequence[Entry], display: Progress, fresh: bool) -> lis
         # Steps after the last scored one would be paid for and never read.
         scored = {column.name for column in labelled.columns}
         last = max(i for i, s in enumerate(job.stages) if scored.intersection(s.adds))
-        trial = asker.run(replace(job, stages=job.stages[: last + 1]), models, labelled.rows)
+        # An evaluation scores each step as it is now, and not by the answers that it keeps.
+        current = job.asking_again([step.name for step in job.steps if step.keeps])
+        rows = [_with_identity(job, row) for row in labelled.rows]
+        trial = asker.run(replace(current, stages=current.stages[: last + 1]), models, rows)
         candidates.append(Candidate(name, job, labelled, trial))
     return candidates
+
+
+def _with_identity(job: Job, row: Row) -> Row:
+    """The answers that an evaluation keeps name their rows, so that `forget` finds them."""
+    if row.identity or not any(column.key for column in job.input):
+        return row
+    return row._replace(identity=row_identity(row, job.input) or "")
 
 
 def notes(candidates: Sequence[Candidate], model: str | None) -> list[str]:

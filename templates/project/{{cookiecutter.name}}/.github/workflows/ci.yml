@@ -3,6 +3,7 @@ name: CI
 
 on:
   pull_request:
+    types: [opened, synchronize, reopened, labeled, unlabeled]
   push:
     branches: [main]
 
@@ -22,10 +23,15 @@ jobs:
           cache: pip
       - run: pip install -r requirements.txt
       - run: pytest
-      - name: Compare the contracts with the base branch
+      - name: Compare the contracts and the costs with the base branch
         if: github.event_name == 'pull_request'
         env:
           BASE: ${{ github.event.pull_request.base.sha }}
+          # A pull request that is meant to buy answers again says so with this label.
+          ACCEPTS_COST: ${{ contains(github.event.pull_request.labels.*.name, 'ask-again') }}
         shell: bash
-        run: rowpact diff "$BASE" --markdown | tee -a "$GITHUB_STEP_SUMMARY"
+        run: |
+          flags=(--markdown)
+          [ "$ACCEPTS_COST" = true ] || flags+=(--fail-on-cost)
+          rowpact diff "$BASE" "${flags[@]}" | tee -a "$GITHUB_STEP_SUMMARY"
 {% endraw %}
