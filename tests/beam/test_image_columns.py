@@ -7,6 +7,7 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from deltalake import write_deltalake
 
 from rowpact.runtime.core.executor import Call
 from rowpact.runtime.io.images import prepared
@@ -68,7 +69,7 @@ def test_binary_columns_with_nulls_conditions_and_python(project, server, kind):
     wrapped = [{"bytes": content, "path": "a"} for content in (blue, red, red)]
     table = pa.table({"id": [1, 2, 3], "front": wrapped, "back": [red, None, b"junk"]})
     if kind == "delta":
-        pytest.importorskip("deltalake").write_deltalake(project.root / "rows", table)
+        write_deltalake(project.root / "rows", table)
     else:
         pq.write_table(table, project.root / "rows")
     (project.root / "measure.py").write_text(
@@ -173,7 +174,8 @@ def embedding(project):
 
 def on_gpu(project, **model):
     on_dataflow(project, gpu=L4).update(
-        source={"type": "files", "path": "gs://my-bucket/photos"}, model=model
+        source={"type": "files", "path": "gs://my-bucket/photos"},
+        model=model | {"token_secret": "projects/my-project/secrets/token"},
     )
 
 

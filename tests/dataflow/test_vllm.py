@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rowpact.runtime.core.engine import Request, RunStopped, Task
+from rowpact.runtime.core.engine import Request, RunStopped, Task, canary_for
 from rowpact.runtime.engines.openai import engine as openai_engine
 from rowpact.runtime.engines.vllm import model as vllm_model
 from tests.dataflow.emulators import install_fake_vllm, two_gpus
@@ -61,6 +61,9 @@ def test_the_server_answers_and_comes_back_after_a_crash(starts, tmp_path):
             "--data-parallel-size 2 --generation-config vllm --enforce-eager"
         )
         assert ask(engine, replace(TASK, system="Be brief."), "c") == ["BE BRIEF.\n\nC"]
+        with_image = replace(TASK, system="Look.", images=1)
+        ((_, answer),) = engine.answer(with_image, [canary_for(with_image)._replace(key="k")])
+        assert answer.text == "LOOK.\n\n[RED]HELLO"
         assert ask(engine, TASK, "d", "crash") == ["D", "CRASH"]
         assert len(starts()) == 2
     finally:

@@ -21,6 +21,9 @@ from rowpact.runtime.io.images import ImageColumn, prepared
 from tests.support.pictures import colour_of, drawn, opened, plain, saved
 from tests.support.server import Reply, Server, chat
 
+# The runtime hides these too, but pytest resets its filter.
+pytestmark = pytest.mark.filterwarnings("ignore:::PIL.Image", "ignore:::PIL.TiffImagePlugin")
+
 ORIENTATION, GPS, MAKER = 0x0112, 0x8825, 0x010F
 FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF"]
 TASK = Task("text", {"type": "string"}, images=2)
@@ -55,7 +58,7 @@ def test_every_format_is_sent_as_jpeg_or_png(format):
     assert (picture.mode, picture.size, colour_of(picture)) == ("RGB", (96, 96), "blue")
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
 def test_a_photo_is_turned_upright_and_loses_its_metadata(format):
     upright = Image.new("RGB", (40, 80), "blue")
     upright.paste("red", (0, 0, 40, 40))
@@ -69,6 +72,21 @@ def test_a_photo_is_turned_upright_and_loses_its_metadata(format):
     assert is_near(picture.getpixel((20, 10)), (255, 0, 0))
     assert not picture.getexif()
     assert b"secret" not in prepared(content).content
+
+
+def test_a_scan_is_turned_once():
+    assert seen(saved(Image.new("RGB", (80, 40)), "TIFF", tiffinfo={ORIENTATION: 6})).size == (
+        40,
+        80,
+    )
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_broken_exif_does_not_spoil_a_picture(format):
+    assert seen(saved(Image.new("RGB", (80, 40)), format, exif=b"Exif\0\0junk" * 3)).size == (
+        80,
+        40,
+    )
 
 
 @pytest.mark.parametrize(

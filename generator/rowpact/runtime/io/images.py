@@ -3,6 +3,7 @@
 import io
 import math
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
@@ -90,7 +91,9 @@ def _upright(opened: Any) -> Any:
     """The picture in RGB as a viewer shows it, within the size that is sent."""
     pillow = _pillow()
     opened.draft(None, _sent_size(*opened.size))
-    pillow.ImageOps.exif_transpose(opened, in_place=True)
+    opened.load()
+    with suppress(Exception):  # Editors leave broken EXIF in photos that every viewer shows.
+        pillow.ImageOps.exif_transpose(opened, in_place=True)
     picture = _opaque(opened)
     picture = picture.resize(_sent_size(*picture.size), reducing_gap=2)
     picture.info.clear()
