@@ -105,6 +105,18 @@ def test_binary_columns_with_nulls_conditions_and_python(project, server, kind):
     assert (reject["row"], "back is damaged" in reject["detail"]) == ({"id": 3}, True)
 
 
+def test_a_trial_of_images_stops_a_bad_prompt_and_then_lets_a_good_one_finish(photos, server):
+    for number in range(300):
+        (photos.root / f"photos/{number}.png").write_bytes(plain("red") + str(number).encode())
+    server.answer = lambda prompt, _: prompt if "Hello" in prompt or "look" in prompt else ""
+    assert "256 of the first 256 new answers" in photos.run(status=1)
+    assert sum(rows_asked(server).values()) == 256
+    server.forget()
+    photos.step["prompt"] = "look {{ photo }}"
+    photos.run()
+    assert rows_asked(server) == {"look [red]": 301, "look [green]": 1, "look [blue]": 1}
+
+
 def test_shards_count_the_bytes_of_images():
     image = prepared(plain("red"))
     assert Call("key", "ab", "", [], False, (image, image)).size == 2 + 2 * len(image.content)

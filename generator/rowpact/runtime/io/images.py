@@ -123,7 +123,8 @@ def _encoded(picture: Any, was_jpeg: bool) -> bytes:
     """A drawing or a screenshot keeps every pixel, unless that makes it large."""
     if not was_jpeg and len(png := _saved(picture, "PNG", compress_level=3)) <= LARGEST_SENT_PNG:
         return png
-    return _saved(picture, "JPEG", quality=JPEG_QUALITY)
+    # Halving the colours' resolution a second time blurs edges enough to change answers.
+    return _saved(picture, "JPEG", quality=JPEG_QUALITY, subsampling=0)
 
 
 def _saved(picture: Any, format: str, **options: int) -> bytes:
