@@ -238,6 +238,7 @@ def test_what_cannot_work_is_a_spec_error(photos, message):
         ({"engine": "keras", "preset": "hf://google/medgemma-4b-it"}, True),
         ({"engine": "vllm", "name": "google/gemma-3-4b-it"}, False),
         ({"engine": "vllm", "name": "Qwen/Qwen2.5-VL-3B-Instruct"}, False),
+        ({"engine": "vllm", "name": "nvidia/Llama-3.1-Nemotron-Nano-VL-8B-V1"}, False),
         ({"engine": "vllm", "name": "HuggingFaceTB/SmolVLM-256M-Instruct"}, False),
     ],
 )

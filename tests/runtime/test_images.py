@@ -257,7 +257,7 @@ def test_a_server_that_stops_taking_images_stops_the_run(server):
         return Reply(400, {"error": "text only"}) if is_refused else prompt
 
     server.answer = answer
-    with pytest.raises(RunStopped, match="refuses this step's requests.*text only"):
+    with pytest.raises(RunStopped, match=r"refuses this step's requests.*text only"):
         ask(server, *map(pair, "abc"))
 
 

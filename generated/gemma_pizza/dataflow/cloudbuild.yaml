@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6c36a545dfe9"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:237f42d7fd25"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:6c36a545dfe9"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:237f42d7fd25"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:9c91e3a509b2"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:aba8342150da"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:9c91e3a509b2"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:aba8342150da"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

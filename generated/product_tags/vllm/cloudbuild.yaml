@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2e2f20d32366"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:25d792710d94"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2e2f20d32366"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:25d792710d94"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -27,6 +27,7 @@ from .tally import summed
 CALLS_A_SHARD = 2048
 FEWEST_CALLS_A_SHARD = 128
 BYTES_A_SHARD = 32 * 2**20
+CALLS_A_TRIAL_SHARD = 32  # Where they have images.
 # Enough for each GPU or process of a worker to have one.
 SHARDS_A_WORKER = 8
 
@@ -35,7 +36,7 @@ class Survey(NamedTuple):
     calls: int
     size: int
     characters: int  # Of the prompts.
-    trial: list[Call]
+    trial: list[Call]  # Without their images' bytes, which are too many for one element.
 
 
 class Deal(NamedTuple):
@@ -76,7 +77,15 @@ class CallModel(beam.PTransform):
             # Reading it makes the first call wait until the source has passed its check.
             AsSingleton(run.source_rows),
         )
-        tried = survey | "Start" >> start | "Trial" >> RunInference(handler)
+        trial = survey | "Start" >> start
+        if executor.step.images:
+            trial = (
+                calls
+                | "Deal the trial" >> beam.FlatMap(_deal_trial, AsSingleton(trial, ()))
+                | "Group the trial" >> beam.GroupByKey()
+                | "Shard the trial" >> beam.Map(_shard)
+            )
+        tried = trial | "Trial" >> RunInference(handler)
         plan = beam.Map(
             _after_trial, AsIter(tried), executor, run.history, AsIter(tallies), workers
         )
@@ -97,7 +106,7 @@ class _SurveyFn(beam.CombineFn):
 
     def add_input(self, survey: Survey, packed: Any) -> Survey:
         calls = unpack(packed)
-        survey.trial.extend(calls)
+        survey.trial.extend(_emptied(call) if call.images else call for call in calls)
         size = survey.size + sum(call.size for call in calls)
         characters = survey.characters + sum(call.characters for call in calls)
         added = Survey(survey.calls + len(calls), size, characters, survey.trial)
@@ -116,6 +125,10 @@ class _SurveyFn(beam.CombineFn):
 
     def extract_output(self, survey: Survey) -> Any:
         return self.compact(survey)
+
+
+def _emptied(call: Call) -> Call:
+    return call._replace(images=tuple(replace(image, content=b"") for image in call.images))
 
 
 def _start(
@@ -195,6 +208,14 @@ def _deal(packed: Any, deal: Any) -> Iterator[tuple[int, Any]]:
             shards[slot_of(call.key, deal.shards)].append(deal.allowed(call))
     for shard, calls in shards.items():
         yield shard, pack(calls)
+
+
+def _deal_trial(packed: Any, trial: Any) -> Iterator[tuple[int, Any]]:
+    """Give the trial's calls their images back."""
+    places = {call.key: place for place, call in enumerate(trial)}
+    for call in unpack(packed):
+        if (place := places.get(call.key)) is not None:
+            yield place // CALLS_A_TRIAL_SHARD, pack([trial[place]._replace(images=call.images)])
 
 
 def _shard(grouped: Any) -> Any:

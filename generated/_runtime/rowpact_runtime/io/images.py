@@ -3,6 +3,7 @@
 import io
 import math
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
@@ -90,7 +91,9 @@ def _upright(opened: Any) -> Any:
     """The picture in RGB as a viewer shows it, within the size that is sent."""
     pillow = _pillow()
     opened.draft(None, _sent_size(*opened.size))
-    pillow.ImageOps.exif_transpose(opened, in_place=True)
+    opened.load()
+    with suppress(Exception):  # Editors leave broken EXIF in photos that every viewer shows.
+        pillow.ImageOps.exif_transpose(opened, in_place=True)
     picture = _opaque(opened)
     picture = picture.resize(_sent_size(*picture.size), reducing_gap=2)
     picture.info.clear()
@@ -120,7 +123,8 @@ def _encoded(picture: Any, was_jpeg: bool) -> bytes:
     """A drawing or a screenshot keeps every pixel, unless that makes it large."""
     if not was_jpeg and len(png := _saved(picture, "PNG", compress_level=3)) <= LARGEST_SENT_PNG:
         return png
-    return _saved(picture, "JPEG", quality=JPEG_QUALITY)
+    # Halving the colours' resolution a second time blurs edges enough to change answers.
+    return _saved(picture, "JPEG", quality=JPEG_QUALITY, subsampling=0)
 
 
 def _saved(picture: Any, format: str, **options: int) -> bytes:

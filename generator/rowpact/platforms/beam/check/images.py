@@ -18,6 +18,8 @@ TEXT_ONLY = re.compile(
     r"|^(meta-)?llama[-_]?(2|3|3\.1|3\.3)[-_]|^llama[-_]?3\.2[-_](instruct_)?[13]b"
     r"|^qwen(2|2\.5|3)[-_](instruct_)?[0-9.]+b|^mistral[-_](0\.[0-9]_)?(instruct_)?7b"
 )
+# Others add vision to such a model, and keep its name.
+SEES = re.compile(r"vl|vision|llava|omni|modal|ocr")
 OTHER_FAMILIES = re.compile(r"llama|qwen|smol|mistral|llava|pali_?gemma|t5_?gemma")
 
 
@@ -41,7 +43,7 @@ def _check_model(job: Job[BeamTarget], step: str, model: Weighted) -> Iterator[P
     path = job.key_path(*model_key(job, step))
     # The name of a file or a folder is only a hint of what it holds.
     is_local = (job.root / model_name(model)).exists() or name.endswith(".keras")
-    if TEXT_ONLY.search(name):
+    if TEXT_ONLY.search(name) and not SEES.search(name):
         example = "gemma3_instruct_4b" if is_keras else "google/gemma-3-4b-it"
         message = f"{name} takes only text, and step `{step}` has an image: use one like {example}"
         yield Problem(path, message, warning=is_local, at_key=True)
