@@ -14,6 +14,7 @@ from rowpact.platforms.databricks.smoke.run import output_rows, reject_rows
 from rowpact.platforms.databricks.tables import Tables
 from rowpact.runtime.core.engine import Answer
 from rowpact.runtime.spark.sql import long_literal
+from tests import stage_cases
 from tests.cases import expected, verdicts
 from tests.support.project import REPOSITORY, numbered, rowpact
 
@@ -124,6 +125,27 @@ def check_cases(job, table):
     job.load(table.rows)
     assert job.run() == sorted(answers)
     assert verdicts(table, job.output, job.rejects) == expected(table)
+
+
+def check_stage_cases(job, table):
+    job.spec = table.spec(job.target)
+    table.write_files(job.root)
+    preambles = sorted({step.task.preamble() for step in job.resolved().steps}, key=len)
+
+    def prompt_of(request):
+        return request.removeprefix([p for p in preambles if request.startswith(p)][-1])
+
+    answers = table.answers
+    job.answer = lambda request: answers[prompt_of(request)]
+    job.load(table.rows)
+    assert sorted(map(prompt_of, job.run())) == sorted(answers)
+    # Spark leaves the null columns out of a reject's row.
+    rejects = [
+        (step, reason, {name: value for name, value in row.items() if value is not None})
+        for step, reason, row in table.rejects
+    ]
+    expected = stage_cases.expected(table._replace(rejects=rejects))
+    assert stage_cases.outcome(job.output, job.rejects) == expected
 
 
 def check_cut_answers(job):

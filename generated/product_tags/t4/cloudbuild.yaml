@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:5c7555c755be"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:5ddaf66240df"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:5c7555c755be"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:5ddaf66240df"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

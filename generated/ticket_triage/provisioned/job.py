@@ -86,7 +86,7 @@ def main():
     rows = run.checked(rows)
     run.check_size(rows)
     rows = step_1_triage(run, rows)
-    rows = run.stored(rows, "rows")
+    rows = run.stored(rows, "rows", "body")
     run.publish(rows)
 
 

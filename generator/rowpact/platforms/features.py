@@ -8,18 +8,21 @@ from rowpact.spec.flow import conditions_of
 from rowpact.spec.problems import KeyPath, Problem
 from rowpact.spec.templates import slots
 
-# Each feature in the words of a message, with the platforms to name there.
+IN_PYTHON = "a beam or a databricks-pyspark target"
+IN_A_TABLE = "a beam target, or a Databricks one whose sink is a `table`"
+BUILT_IN = "a beam or a Databricks target"
+# Each feature in the words of a message, with the targets to name there.
 FEATURES = {
-    "split": ("`split`", "beam"),
-    "explode": ("`explode`", "beam"),
-    "keep": ("`keep`", "beam"),
-    "collect": ("`collect`", "beam"),
-    "python": ("a `python` step", "beam"),
-    "comparison": ("a comparison", "beam"),
-    "field": ("a field of an object", "beam"),
-    "join": ("`join`", "beam"),
-    "drop": ("`drop`", "beam"),
-    "image": ("an image", "beam"),
+    "split": ("`split`", IN_PYTHON),
+    "explode": ("`explode`", IN_A_TABLE),
+    "keep": ("`keep`", IN_A_TABLE),
+    "collect": ("`collect`", IN_A_TABLE),
+    "python": ("a `python` step", IN_PYTHON),
+    "comparison": ("a comparison", BUILT_IN),
+    "field": ("a field of an object", BUILT_IN),
+    "join": ("`join`", BUILT_IN),
+    "drop": ("`drop`", BUILT_IN),
+    "image": ("an image", IN_A_TABLE),
 }
 ALL = frozenset(FEATURES)
 
@@ -34,8 +37,8 @@ def lacking(job: Job, capabilities: Capabilities) -> Iterator[Problem]:
             yield Problem(job.step_path(split.name, "tokens"), message, at_key=True)
     for feature, path in _used(job):
         if feature not in capabilities.step_features:
-            words, platforms = FEATURES[feature]
-            message = f"target `{job.target_name}` cannot do {words}: use a {platforms} target"
+            words, targets = FEATURES[feature]
+            message = f"target `{job.target_name}` cannot do {words}: use {targets}"
             yield Problem(path, message, at_key=True)
 
 

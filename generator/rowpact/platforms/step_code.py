@@ -12,9 +12,9 @@ def step_constant(name: str) -> Name:
     return Name(f"{name.upper()}_STEP")
 
 
-def step_value(step: AnyStep) -> AnyStep:
+def step_value(step: AnyStep, beside: str = "__file__") -> AnyStep:
     """A Python step reads its function from the copy of the file that ships beside the module."""
     if not isinstance(step, PythonStep):
         return step
-    source: Any = Call("core.python_step", "shipped_text", (Name("__file__"), step.file))
+    source: Any = Call("core.python_step", "shipped_text", (Name(beside), step.file))
     return replace(step, source=source)

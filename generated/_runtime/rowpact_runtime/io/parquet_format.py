@@ -1,7 +1,7 @@
 """Write Parquet with the contract's schema, never an inferred one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..core.columns import Column, Values
+from ..core.contract import timestamp_text
 
 TYPES = {
     "string": pa.string(),
@@ -19,6 +20,9 @@ TYPES = {
     "date": pa.date32(),
     "timestamp": pa.timestamp("us", "UTC"),
     "vector": pa.list_(pa.float32()),
+    "image": pa.struct(
+        [("digest", pa.string()), ("content", pa.binary())]
+    ),  # Between Spark stages.
 }
 
 
@@ -31,6 +35,29 @@ class Parquet:
         file = pa.BufferOutputStream()
         pq.write_table(pa.table(data, pa.schema(map(_field, columns))), file)
         return file.getvalue().to_pybytes()
+
+
+def arrow_array(column: Column, values: Sequence[Any]) -> Any:
+    """A column's values for Spark, in whose tables any part of one may be null."""
+    return pa.array([_native(column, value) for value in values], _field(nullable(column)).type)
+
+
+def nullable(column: Column) -> Column:
+    items = column.items and nullable(column.items)
+    return replace(column, nullable=True, items=items, fields=tuple(map(nullable, column.fields)))
+
+
+def json_value(value: Any) -> Any:
+    """What Arrow gives for a value, in the form that a row holds."""
+    if isinstance(value, dict):
+        return {key: json_value(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(json_value, value))
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    if isinstance(value, datetime):
+        return timestamp_text(value)
+    return value.isoformat() if isinstance(value, date) else value
 
 
 def _field(column: Column) -> Any:
@@ -51,6 +78,8 @@ def _native(column: Column, value: Any) -> Any:
         return [_native(column.items, item) for item in value]
     if column.fields:
         return {field.name: _native(field, value[field.name]) for field in column.fields}
+    if column.type == "image":
+        return {"digest": value.digest, "content": value.content}
     if column.type in ("date", "timestamp"):
         return (date if column.type == "date" else datetime).fromisoformat(value)
     return Decimal(value) if column.type == "decimal" else value

@@ -35,12 +35,14 @@ class ModelStep:
     format: Format
     output: tuple[Column, ...]
     uses: tuple[str, ...] = ()  # The columns in the prompt.
+    image: str | None = None  # The one of them that goes to the endpoint as a file.
     max_tokens: int | None = None  # Of the answer itself.
     stop: tuple[str, ...] = ()
     # ai_query gives no finish reason. So a text answer comes in an envelope: a JSON object, which
     # does not parse if max_tokens cut it off. Either a schema or the prompt asks for it.
     envelope: Literal["schema", "prompt"] | None = None
     sampled: bool = False  # Each row gets a call of its own.
+    on_pieces: bool = False  # It is sampled, and its rows are pieces, which have a `_sample`.
     sensitive: bool = False
     fingerprint: str
     # A request's hashes start from these, which stand for the model and its settings. A complete
@@ -50,7 +52,11 @@ class ModelStep:
 
 
 def ai_query_call(
-    endpoint: str, request: str, parameters: Mapping[str, Any], response_format: str | None
+    endpoint: str,
+    request: str,
+    parameters: Mapping[str, Any],
+    response_format: str | None,
+    files: str | None = None,
 ) -> str:
     arguments = [literal(endpoint), request, "failOnError => false"]
     if parameters:
@@ -61,6 +67,8 @@ def ai_query_call(
         arguments.append(f"modelParameters => {struct(**values)}")
     if response_format:
         arguments.append(f"responseFormat => {long_literal(response_format)}")
+    if files:
+        arguments.append(f"files => {files}")
     return call("ai_query", *arguments)
 
 

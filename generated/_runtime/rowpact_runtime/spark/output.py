@@ -1,6 +1,6 @@
 """How job.py writes its rejects and its output."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pyspark.sql import DataFrame
 
@@ -29,11 +29,22 @@ class Output:
         for gate in self.limits.source(literal(self.session.options.allow_shrink)):
             stop_unless(gate, counts)
 
-    def publish(self, rows: DataFrame, good: DataFrame, columns: Sequence[Column]) -> None:
-        """Write the rejects among `rows`, apply the gate, and publish `good` in one commit."""
+    def publish(
+        self,
+        rows: DataFrame,
+        good: DataFrame,
+        columns: Sequence[Column],
+        check_rows: Callable[[], None] | None = None,
+    ) -> None:
+        """Write the rejects among `rows`, apply the gate, and publish `good` in one commit.
+
+        `check_rows` is the gate on the rows of a job whose steps change their number.
+        """
         rejects = rows.where("_reject IS NOT NULL").select("_reject.*")
         rejects.write.insertInto(self.rejects, overwrite=True)
-        self._check_rejects(rows)
+        self._check_rejects(rows.limit(0) if check_rows else rows)
+        if check_rows:
+            check_rows()
         self._write_output(good)
         self.session.execute(*self.tables.describe_output(self.job.description, columns))
 

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 from ..core.columns import Column
 from .answers import Columns, ModelStep
-from .contract import checks, first_problem, value
+from .contract import Check, checks, first_problem, value
 from .readers import Stored
-from .sql import NO_TEXT, call, literal, name, names, struct
+from .sql import NO_TEXT, call, literal, name, names, selected, struct
 
 REJECT_FIELDS = ("row", "step", "reason", "detail", "response", "request_hash")
+HELD = "_held"  # See stages.py.
+# The bytes that JPEG and PNG files start with, and the first bytes to sort after those.
+IMAGE_STARTS = (("FFD8FF", "FFD9"), ("89504E47", "89504E48"))
 # A source that is not copied is read once for the calls, and again for the output.
 CHANGED_ROW = {
     "problem": "IF(_request IS NOT NULL AND _hash IS NULL, 'the row changed during the run', _problem)",
@@ -22,17 +25,46 @@ def limit_order(columns: Sequence[Column]) -> list[str]:
     return [*keys, f"sha2({_as_json(names(columns))}, 256)"]
 
 
-def typed_input(columns: Sequence[Column], *, unique_keys: bool = True) -> Columns:
-    """The source's columns in their declared types, the row as it was found, and its problem."""
-    values = {column: value(column, Stored(name(column.name))) for column in columns}
-    found = [check for column in columns for check in checks(column, Stored(name(column.name)))]
+def typed_input(
+    columns: Sequence[Column], *, unique_keys: bool = True, is_read: bool = False
+) -> Columns:
+    """The source's columns in their declared types, the row as it was found, and its problem.
+
+    `is_read` says that Python read the rows first. Then their images are ready, and `_unread` is
+    what it found wrong.
+    """
+    values: dict[Column, str] = {}
+    found: list[Check] = []
+    for column in columns:
+        stored = Stored(name(column.name))
+        if column.type != "image":
+            values[column] = value(column, stored)
+            found += checks(column, stored)
+        elif is_read:
+            values[column] = stored.sql
+        else:
+            values[column], of_image = _typed_image(column)
+            found += of_image
     keys = [sql for column, sql in values.items() if column.key]
     if keys and unique_keys:
         found.append((f"count(*) OVER (PARTITION BY {', '.join(keys)}) > 1", "the key is repeated"))
     return {name(column.name): sql for column, sql in values.items()} | {
-        "_found": _as_json(names(column for column in columns if not column.sensitive)),
-        "_problem": first_problem(found),
+        "_found": _as_json(names(column for column in columns if not column.is_private)),
+        "_problem": first_problem(found, {"_unread IS NOT NULL": "_unread"} if is_read else None),
     }
+
+
+def _typed_image(column: Column) -> tuple[str, list[Check]]:
+    """SQL cannot open a picture, so it goes by the first bytes."""
+    given = name(column.name)
+    content = f"CAST({given} AS BINARY)"
+    starts = (f"{content} BETWEEN X'{start}' AND X'{after}'" for start, after in IMAGE_STARTS)
+    found = [] if column.nullable else [(f"{given} IS NULL", f"{column.name} is missing")]
+    found.append(
+        (f"NOT ({' OR '.join(starts)})", f"{column.name} is not the bytes of a JPEG or a PNG")
+    )
+    image = struct(digest=f"left(sha2({content}, 256), 32)", content=content)
+    return f"IF({given} IS NULL, NULL, {image})", found
 
 
 def input_reject() -> str:
@@ -44,16 +76,17 @@ def step_reject(
     step: ModelStep, shown: Sequence[Column], problem: str = "_problem", status: str = "_status"
 ) -> str:
     """A row that is rejected already is asked nothing, so it has no new problem."""
-    row = [
-        f"try_cast({name(c.name)} AS STRING) AS {name(c.name)}"
-        if c.type == "decimal"
-        else name(c.name)
-        for c in shown
-    ]
     reason = f"IF(_status = 'ok', 'invalid_output', {status})"
     response = NO_TEXT if step.sensitive else "IF(_status IN ('ok', 'truncated'), _answer, NULL)"
-    reject = _reject(_as_json(row), literal(step.name), reason, problem, response, "_hash")
+    reject = _reject(_shown(shown), literal(step.name), reason, problem, response, "_hash")
     return f"IF({problem} IS NULL, _reject, {reject})"
+
+
+def row_reject(
+    step: str, shown: Sequence[Column], reason: str, detail: str, within: str | None = None
+) -> str:
+    """The reject of a step that asks no model. The row's columns may be `within` a struct."""
+    return _reject(_shown(shown, within), literal(step), reason, detail, NO_TEXT, NO_TEXT)
 
 
 def row_id(columns: Sequence[Column], sampled: bool) -> str:
@@ -69,7 +102,34 @@ def row_id(columns: Sequence[Column], sampled: bool) -> str:
 
 def request_identity(step: ModelStep) -> list[str]:
     """The columns that are equal in the rows that share a call."""
+    if step.on_pieces:
+        return ["_sample", "_request"]
     return ["_row_id", "_request"] if step.sampled else ["_request"]
+
+
+def piece_sample(indexes: Sequence[str], has_key: bool) -> str:
+    """Pieces with equal requests are numbered. So one that an edit moves keeps its sample.
+
+    Without a key `_row_id` is a hash of the whole row, which any edit changes, so it is left out.
+    """
+    alike = "_row_id, _request" if has_key else "coalesce(_request, _row_id)"
+    order = ", ".join(["_row_id", *map(name, indexes)])
+    number = f"row_number() OVER (PARTITION BY {alike} ORDER BY {order})"
+    return call("concat", "_row_id", number, "':'") if has_key else call("concat", number, "':'")
+
+
+def sent(step: ModelStep) -> Columns:
+    """From a row, what its call needs if the calls table cannot give that."""
+    found = {"_hash": request_hash(step), "_request": "_request"}
+    if step.image:  # Its place in the text is left empty.
+        found["_request"] = call("replace", "_request", image_text(name(step.image)), "''")
+        found["_file"] = f"{name(step.image)}.content"
+    return found
+
+
+def image_text(image: str) -> str:
+    """What stands for an image in a prompt, and so in every hash."""
+    return call("concat", "'<image '", f"{image}.digest", "'>'")
 
 
 def request_hash(step: ModelStep, salt: str | None = None) -> str:
@@ -80,7 +140,7 @@ def request_hash(step: ModelStep, salt: str | None = None) -> str:
 def requests(step: ModelStep) -> Columns:
     """What a ledger entry says of a request, from rows grouped by `request_identity`."""
     salts = call("array", *map(literal, step.salts))
-    values = _as_json([name(column) for column in step.uses])
+    values = _as_json([_digest(used) if used == step.image else name(used) for used in step.uses])
     return {
         "_step": literal(step.name),
         "_hash": request_hash(step),
@@ -97,16 +157,29 @@ def _reject(*values: str) -> str:
     return struct(**dict(zip(REJECT_FIELDS, values, strict=True)))
 
 
+def _shown(columns: Sequence[Column], within: str | None = None) -> str:
+    fields = {}
+    for column in columns:
+        sql = f"{within}.{name(column.name)}" if within else name(column.name)
+        fields[name(column.name)] = (
+            f"try_cast({sql} AS STRING)" if column.type == "decimal" else sql
+        )
+    return _as_json(selected(fields))
+
+
 def _identity(columns: Sequence[Column]) -> str:
-    # In microseconds, because to_json rounds a timestamp and writes it in the session's zone.
-    return _as_json(
-        [
-            f"unix_micros({name(c.name)}) AS {name(c.name)}"
-            if c.type == "timestamp"
-            else name(c.name)
-            for c in columns
-        ]
-    )
+    fields = []
+    for column in columns:
+        quoted = name(column.name)
+        if column.type == "timestamp":  # to_json rounds one, and writes it in the session's zone.
+            fields.append(f"unix_micros({quoted}) AS {quoted}")
+        else:
+            fields.append(_digest(column.name) if column.type == "image" else quoted)
+    return _as_json(fields)
+
+
+def _digest(image: str) -> str:
+    return f"{name(image)}.digest AS {name(image)}"
 
 
 def _as_json(fields: Sequence[str]) -> str:

@@ -13,7 +13,12 @@ PIECE = re.compile(r".{1,104}\Z|.{1,96}\n(?!\n)|.{1,104}[ ,|]|.{1,104}", re.DOTA
 PLAIN_NAME = re.compile(r"[a-z][a-z0-9_]*")
 # The words that some engine would not read as the first part of a table's name.
 KEYWORDS = re.compile(r"from|identifier|if|lateral|select|stream|table|unnest|values|with")
-TYPES = {"integer": "BIGINT", "number": "DOUBLE", "vector": "ARRAY<FLOAT>"}
+TYPES = {
+    "integer": "BIGINT",
+    "number": "DOUBLE",
+    "vector": "ARRAY<FLOAT>",
+    "image": "STRUCT<digest: STRING, content: BINARY>",
+}
 NO_TEXT = "string(NULL)"
 MOST_BRANCHES_TO_SHARE_LINES = 4
 
@@ -38,6 +43,11 @@ def name(column: str) -> str:
 
 def names(columns: Iterable[Column]) -> list[str]:
     return [name(column.name) for column in columns]
+
+
+def path_name(path: str) -> str:
+    """A column, or a field such as `risk.title`. Every field of a NULL is NULL."""
+    return ".".join(map(name, path.split(".")))
 
 
 def table_name(dotted: str) -> str:
@@ -78,6 +88,11 @@ def message(template: str, *values: str) -> str:
 
 def aliased(columns: dict[str, str]) -> Sequence[str]:
     return [f"{expression} AS {alias}" for alias, expression in columns.items()]
+
+
+def selected(columns: dict[str, str]) -> Sequence[str]:
+    """As `aliased`, but a column that is only passed on is named once."""
+    return [sql if sql == alias else f"{sql} AS {alias}" for alias, sql in columns.items()]
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -28,6 +28,7 @@ def model_step(step: Step, model: Endpoint) -> ModelStep:
         format=step.format,
         output=step.output,
         uses=tuple(dict.fromkeys(slot.column for slot in slots(step.prompt))),
+        image=next(iter(step.images), None),
         max_tokens=None if step.format == "vector" else step.parameters.max_tokens,
         stop=step.parameters.stop if envelope else (),
         envelope=envelope,
@@ -39,9 +40,9 @@ def model_step(step: Step, model: Endpoint) -> ModelStep:
 
 
 def call(step: Step, model: Endpoint, request: str) -> str:
-    """The step's ai_query. `request` is SQL for the whole text that the model gets."""
-    parameters = model_parameters(step, model)
-    return ai_query_call(model.endpoint, request, parameters, response_format(step, model))
+    """The step's ai_query. `request` is SQL for the whole text, and an image is in `_file`."""
+    parameters, files = model_parameters(step, model), "_file" if step.images else None
+    return ai_query_call(model.endpoint, request, parameters, response_format(step, model), files)
 
 
 def request_ending(step: Step, model: Endpoint) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rowpact.platforms.databricks.batch import Stage, stages
+from rowpact.platforms.databricks.flow import Stage, stages
 from rowpact.platforms.databricks.prompts import parts_of
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables, neighbours
 from rowpact.runtime.spark.tables import WORK_INFIX
@@ -73,8 +73,9 @@ def runtime_problems(runtime: str, path: KeyPath = ()) -> Iterator[Problem]:
 
 def _check_steps(job: DatabricksJob) -> Iterator[Problem]:
     where = f"on target `{job.target_name}`"
-    for index, stage in enumerate(stages(job)):
-        step, path = stage.step, ("steps", index)
+    for stage in stages(job):
+        step, path = stage.step, job.step_path(stage.step.name)
+        yield from _check_images(stage, (*path, "prompt"), where)
         yield from _check_sampling(stage, (*path, "parameters"), where)
         if step.parameters.seed is not None:
             yield Problem((*path, "parameters", "seed"), f"ai_query takes no `seed`, {where}")
@@ -87,12 +88,23 @@ def _check_steps(job: DatabricksJob) -> Iterator[Problem]:
         if len(fixed.encode()) > MOST_REQUEST_BYTES:
             yield Problem(path, f"an endpoint takes requests of up to 4 MB, {where}")
         used = {slot.column for slot in slots(step.prompt)}
-        for column in (column for column in stage.before.values() if column.name in used):
+        for column in (column for column in stage.before.columns if column.name in used):
             if any(part.type == "vector" for part in parts_of(column)):
                 message = f"the vector `{column.name}` cannot go in a prompt {where}"
                 yield Problem(path, f"{message}: its table holds it as 32-bit numbers")
         if any(part.type == "vector" for c in step.output for part in list(parts_of(c))[1:]):
             yield Problem((*path, "output"), f"a vector cannot be part of an answer {where}")
+
+
+def _check_images(stage: Stage, path: KeyPath, where: str) -> Iterator[Problem]:
+    images = stage.step.images
+    if len(images) > 1:
+        message = f"ai_query takes one image a call, {where}: use a step for each, or a beam target"
+        yield Problem(path, message)
+    for slot in slots(stage.step.prompt):
+        if slot.column in images and slot.default is not None:
+            fix = f"remove `default`, and add `when: {{{slot.column}: {{is_null: false}}}}`"
+            yield Problem(path, f"a call cannot leave its image out {where}: {fix}")
 
 
 def _check_sampling(stage: Stage, path: KeyPath, where: str) -> Iterator[Problem]:

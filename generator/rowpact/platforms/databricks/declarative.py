@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rowpact.platforms.databricks import ai_query
-from rowpact.platforms.databricks.batch import Stage, source_clauses, stages
+from rowpact.platforms.databricks.batch import source_clauses
+from rowpact.platforms.databricks.flow import Stage, stages
 from rowpact.platforms.databricks.tables import DatabricksJob
 from rowpact.runtime.core.columns import Values
+from rowpact.runtime.core.engine import RED_SQUARE
 from rowpact.runtime.core.prompts import render
 from rowpact.runtime.core.steps import Step
 from rowpact.runtime.spark import answers, rows
@@ -40,10 +42,9 @@ def every_step(job: DatabricksJob, limit: int | None, stream: bool = False) -> I
         step, earlier = stage.step, ctes[-1].name
         prompts = f"SELECT *, {stage.request} AS _request FROM {earlier}"
         ctes = _asked(stage, Cte(f"{step.name}__prompts", prompts))
-        kept = job.output if step is job.steps[-1] else [*stage.before.values(), *step.output]
         problem = "IF(_request IS NULL, NULL, _problem)"
         columns = [
-            *names(kept),
+            *names(stage.after.columns),
             f"{rows.step_reject(stage.asking, stage.shown, problem)} AS _reject",
         ]
         ctes.append(Cte(f"{step.name}__rows", f"SELECT {', '.join(columns)} FROM {ctes[-1].name}"))
@@ -52,13 +53,19 @@ def every_step(job: DatabricksJob, limit: int | None, stream: bool = False) -> I
 
 def probe_query(job: DatabricksJob, step: Step, values: Values) -> str:
     """The step's exact call for one row. It reads no table, and gives _status, _answer, _problem."""
-    return probe_with_prompt(job, step, render(step.prompt, values))
+    prompt = render(step.prompt, values)
+    for image in step.images:  # The call has RED_SQUARE as its file.
+        prompt = prompt.replace(repr(values[image]), "")
+    return probe_with_prompt(job, step, prompt)
 
 
 def probe_with_prompt(job: DatabricksJob, step: Step, prompt: str) -> str:
     (stage,) = (stage for stage in stages(job) if stage.step.name == step.name)
     request = step.task.preamble() + prompt + ai_query.request_ending(step, stage.model)
-    ctes = _asked(stage, Cte("prompt", f"SELECT {long_literal(request)} AS _request"), hide=False)
+    sent = {"_request": long_literal(request)}
+    if step.images:
+        sent["_file"] = f"X'{RED_SQUARE.content.hex()}'"
+    ctes = _asked(stage, Cte("prompt", f"SELECT {', '.join(aliased(sent))}"), hide=False)
     return one_query([*ctes, Cte("", f"SELECT _status, _answer, _problem FROM {ctes[-1].name}")])
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from rowpact.console.errors import require
+from rowpact.job.local_rows import source_extras
 from rowpact.platforms.base import (
     Capabilities,
     Endpoints,
@@ -16,6 +17,7 @@ from rowpact.platforms.databricks.ai_query import fingerprint
 from rowpact.platforms.databricks.check import check
 from rowpact.platforms.databricks.spec import DatabricksTarget
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables
+from rowpact.platforms.features import ALL
 from rowpact.runtime.core.fingerprint import Fingerprint
 from rowpact.runtime.core.steps import Step
 from rowpact.runtime.core.summary import Summary
@@ -23,6 +25,12 @@ from rowpact.spec.problems import Problem
 
 LOCAL_OPTIONS = frozenset({"local", "input", "model"})
 LEDGER_OPTIONS = frozenset({"retry_rejects", "prune", "allow_shrink"})
+
+
+def _step_features(job: DatabricksJob) -> frozenset[str]:
+    if job.target.sink.type != "table":  # One query makes one row of each source row.
+        return frozenset({"comparison", "field", "join", "drop"})
+    return ALL - {"split", "python"} if job.target.is_sql else ALL
 
 
 class Databricks(Platform[DatabricksTarget]):
@@ -36,7 +44,8 @@ class Databricks(Platform[DatabricksTarget]):
             limit_by_key=True,
             one_message=True,
             run_options=LOCAL_OPTIONS | LEDGER_OPTIONS if has_ledger else LOCAL_OPTIONS,
-            smoke_extras=("spark",),
+            step_features=_step_features(job),
+            smoke_extras=("spark", *job.step_extras, *source_extras(job)),
         )
 
     def check(self, job: DatabricksJob) -> Iterable[Problem]:

@@ -4,21 +4,24 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.conditions import Comparison, Conditions
 from rowpact.runtime.core.prompts import Slot
 from rowpact.runtime.core.steps import Step
-from rowpact.runtime.spark.sql import call, case, literal, long_literal, name, type_of
+from rowpact.runtime.spark.rows import image_text
+from rowpact.runtime.spark.sql import call, case, literal, long_literal, name, path_name, type_of
+from rowpact.spec.conditions import column_at
 
 MOMENT_FORMAT = literal("yyyy-MM-dd'T'HH:mm:ss.SSSSSS'Z'")
 
 
-def request(step: Step, columns: Mapping[str, Column], ending: str = "") -> str:
-    """The text that the model gets, or NULL for a row that is rejected or that `when` skips."""
+def request(step: Step, columns: Mapping[str, Column], is_asked: str, ending: str = "") -> str:
+    """The text that the model gets, or NULL for a row that it is not asked about."""
     texts = [
-        long_literal(part) if isinstance(part, str) else slot_text(part, columns[part.column])
+        long_literal(part) if isinstance(part, str) else slot_text(part, columns)
         for part in request_parts(step, ending)
     ]
     text = "concat(\n" + ", ".join(texts) + "\n)" if len(texts) > 1 else texts[0]
-    return case([(is_asked(step, columns), text)])
+    return case([(is_asked, text)])
 
 
 def request_parts(step: Step, ending: str = "") -> list[str | Slot]:
@@ -32,9 +35,14 @@ def request_parts(step: Step, ending: str = "") -> list[str | Slot]:
     return parts
 
 
-def is_asked(step: Step, columns: Mapping[str, Column]) -> str:
-    conditions = (_is_among(columns[column], values) for column, values in step.when.items())
-    return " AND ".join(["_reject IS NULL", *conditions])
+def tests(conditions: Conditions, columns: Mapping[str, Column]) -> Iterator[str]:
+    """Those of `when` or `keep`, to be joined by AND. One that does not hold may be NULL."""
+    for path, allowed in conditions.items():
+        column, value = column_at(columns, path), path_name(path)
+        if isinstance(allowed, Comparison):
+            yield from _comparison(column, value, allowed)
+        else:
+            yield _is_among(column, value, allowed)
 
 
 def text_form(column: Column, value: str, depth: int = 1) -> str:
@@ -51,26 +59,52 @@ def text_form(column: Column, value: str, depth: int = 1) -> str:
             return call("replace", call("date_format", utc, MOMENT_FORMAT), "'.000000'", "''")
         case "array" | "object":
             return f"to_json({value})" if _plain_json(column) else _built_json(column, value, depth)
+        case "image":
+            return image_text(value)
         case "decimal":
             return f"try_cast({value} AS STRING)"  # A plain cast may write an exponent.
     return f"string({value})"
 
 
-def slot_text(slot: Slot, column: Column) -> str:
-    text = text_form(column, name(column.name))
+def slot_text(slot: Slot, columns: Mapping[str, Column]) -> str:
+    column, value = column_at(columns, slot.path), path_name(slot.path)
+    if slot.join is None:
+        text = text_form(column, value)
+    else:
+        assert column.items
+        if column.items.type != "string":
+            value = call("transform", value, f"_item1 -> {text_form(column.items, '_item1', 2)}")
+        text = call("array_join", value, literal(slot.join))  # It leaves out null items.
     if slot.truncate:
         text = call("left", text, str(slot.truncate))
     return text if slot.default is None else call("coalesce", text, literal(slot.default))
 
 
-def _is_among(column: Column, values: tuple[Any, ...]) -> str:
-    members = [literal(value) for value in values if value is not None]
-    if column.type in ("date", "timestamp", "decimal"):
-        members = [f"CAST({member} AS {type_of(column)})" for member in members]
-    is_null, is_member = f"{name(column.name)} IS NULL", call(f"{name(column.name)} IN ", *members)
-    if None not in values:
+def _comparison(column: Column, value: str, test: Comparison) -> Iterator[str]:
+    bounds = {">=": test.at_least, "<=": test.at_most, ">": test.above, "<": test.below}
+    for operator, bound in bounds.items():
+        if bound is not None:
+            yield f"{value} {operator} {_typed(column, bound)}"
+    if members := [_typed(column, each) for each in test.excluded if each is not None]:
+        yield f"({value} IS NULL OR {call(f'{value} NOT IN ', *members)})"
+    if test.is_null:
+        yield f"{value} IS NULL"
+    if test.is_null is False or None in test.excluded:
+        yield f"{value} IS NOT NULL"
+
+
+def _is_among(column: Column, value: str, allowed: tuple[Any, ...]) -> str:
+    members = [_typed(column, each) for each in allowed if each is not None]
+    is_null, is_member = f"{value} IS NULL", call(f"{value} IN ", *members)
+    if None not in allowed:
         return is_member
     return f"({is_null} OR {is_member})" if members else is_null
+
+
+def _typed(column: Column, value: Any) -> str:
+    if column.type in ("date", "timestamp", "decimal"):
+        return f"CAST({literal(value)} AS {type_of(column)})"
+    return literal(value)
 
 
 def _number(value: str) -> str:

@@ -1,19 +1,22 @@
 """The files of a Databricks job."""
 
+from dataclasses import replace
 from typing import Any
 
 from rowpact.platforms.databricks import ai_query, declarative, prompts
-from rowpact.platforms.databricks.batch import Batch, Stage, limits, source_clauses
+from rowpact.platforms.databricks.batch import Batch, limits, source_clauses
 from rowpact.platforms.databricks.bundle import bundle_yaml, script_name
+from rowpact.platforms.databricks.flow import Link, Stage
 from rowpact.platforms.databricks.layout import lay_out
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables, why_not_prune
 from rowpact.platforms.python_code import Call, Name, runtime_imports
 from rowpact.platforms.rendering import fill
 from rowpact.platforms.runtime_files import runtime_folder
+from rowpact.platforms.step_code import step_value
 from rowpact.runtime.core.engine import CANARY
 from rowpact.runtime.core.gate import TRIAL_CALLS
-from rowpact.runtime.core.steps import withheld_columns
-from rowpact.runtime.spark import answers, gates, rows, sql, tables
+from rowpact.runtime.core.python_step import PythonStep, shipped_path
+from rowpact.runtime.spark import answers, gates, rows, sql, stages, tables
 from rowpact.runtime.spark.sql import name
 
 # The modules whose functions the SQL templates call.
@@ -23,8 +26,10 @@ RULES = {
     "gates": gates,
     "rows": rows,
     "sql": sql,
+    "stages": stages,
     "stored": tables,
 }
+ON_EXECUTORS = {"python": "python_step", "split": "with_parts"}
 
 
 def render(job: DatabricksJob) -> dict[str, str]:
@@ -32,6 +37,7 @@ def render(job: DatabricksJob) -> dict[str, str]:
     text = script(job)
     return {
         script_name(job): text,
+        **shipped_files(job),
         "databricks.yml": bundle_yaml(job, text),
         "README.md": fill("databricks/README.md.j2", script=script_name(job), **context),
     }
@@ -53,19 +59,34 @@ def script(job: DatabricksJob) -> str:
     return lay_out(fill("databricks/job.sql.j2", **context))
 
 
+def shipped_files(job: DatabricksJob) -> dict[str, str]:
+    """The files of the Python steps, by their paths from the script's folder."""
+    steps = (stage.step for stage in job.stages)
+    return {shipped_path(s.file): s.source for s in steps if isinstance(s, PythonStep)}
+
+
 def _python(job: DatabricksJob) -> str:
     batch = Batch(job)
+    is_plain = job.has_only_model_steps and not job.target.dropped_columns
     optional = {
         "description": job.spec.description,
-        "withheld": tuple(sorted(withheld_columns(job.input, job.steps))),
+        "withheld": tuple(sorted(job.withheld)),
+        "output": () if is_plain else job.output,
         "sampled": batch.sampled,
         "why_not_prune": why_not_prune(job),
     }
     settings = {"tables": batch.tables, "input": job.input, "limits": batch.limits}
     settings |= {"chunk_size": batch.chunk_size} | {k: v for k, v in optional.items() if v}
     declared = Call("spark.session", "Job", keywords=settings)
-    calls = [_ai_query(stage) for stage in batch.stages]
-    helpers = [Call("spark.run", "Run")]
+    calls = {stage.step.name: _ai_query(stage) for stage in batch.stages}
+    steps = [_step(link) for link in batch.links]
+    has_images = any(column.type == "image" for column in job.input)
+    helpers = [Call("spark.flow", "FlowRun") if batch.shares else Call("spark.run", "Run")]
+    helpers += [
+        Call("spark.executors", ON_EXECUTORS[s.kind]) for s in job.stages if s.kind in ON_EXECUTORS
+    ]
+    if has_images:
+        helpers.append(Call("spark.executors", "with_images"))
     if job.target.limit:
         helpers.append(Call("spark.run", "lowest"))
     return fill(
@@ -73,14 +94,17 @@ def _python(job: DatabricksJob) -> str:
         job=job,
         batch=batch,
         declared=declared,
-        requests=[_request(stage) for stage in batch.stages],
+        requests={stage.step.name: _request(stage) for stage in batch.stages},
+        steps=steps,
+        has_images=has_images,
+        ships_files=bool(shipped_files(job)),
         calls=calls,
-        functions=[f"step_{n}_{step.name[:60].lower()}" for n, step in enumerate(job.steps, 1)],
+        functions=[f"step_{n}_{step.name[:60].lower()}" for n, step in enumerate(job.stages, 1)],
         source=sql.table_name(batch.tables.source),
         call=_call,
         named=Name,
         runtime_folder=runtime_folder(job),
-        imports=runtime_imports(declared, calls, helpers, [s.asking for s in batch.stages]),
+        imports=runtime_imports(declared, calls, helpers, steps, batch.shares),
     )
 
 
@@ -89,12 +113,21 @@ def _call(function: str, *arguments: object) -> Call:
     return Call("", function, arguments)
 
 
+def _step(link: Link) -> object:
+    """The conditions of `keep` and `when` are tested in SQL, so the step's value has none."""
+    if isinstance(link, Stage):
+        return link.asking
+    if isinstance(link.step, PythonStep):
+        return step_value(replace(link.step, when={}), beside="THIS_FILE")
+    return None if link.step.kind == "keep" else link.step
+
+
 def _request(stage: Stage) -> Call:
     parts = []
     for part in prompts.request_parts(stage.step, ai_query.request_ending(stage.step, stage.model)):
         if isinstance(part, str):
             parts.append(_call("F.lit", part))
-        elif (text := prompts.slot_text(part, stage.before[part.column])) == name(part.column):
+        elif (text := prompts.slot_text(part, stage.known)) == name(part.column):
             parts.append(_call("F.col", part.column))
         else:
             parts.append(_call("F.expr", text))
@@ -105,6 +138,7 @@ def _ai_query(stage: Stage) -> Call:
     settings = {
         "model_parameters": ai_query.model_parameters(stage.step, stage.model),
         "response_format": ai_query.response_format(stage.step, stage.model),
+        "files": "_file" if stage.step.images else None,
     }
     given = {key: value for key, value in settings.items() if value}
     return Call("spark.run", "ai_query", (stage.model.endpoint, "_request"), given)

@@ -18,9 +18,9 @@ from .answers import (
     verdict,
 )
 from .rows import (
-    request_hash,
     request_identity,
     requests,
+    sent,
 )
 from .session import Session, stop_unless, with_columns
 from .sql import aliased, table_name
@@ -55,8 +55,8 @@ class Ledger:
         for number, chunk in enumerate(chunks, 1):
             print(f"{step.name}: chunk {number} of {len(chunks)}", flush=True)
             batch = calls.where(F.col("_chunk") == chunk)
-            if step.sensitive:  # Its prompts are never stored, so they are made again.
-                texts = prompts.selectExpr(f"{request_hash(step)} AS _hash", "_request").distinct()
+            if step.sensitive or step.image:  # The calls table has neither its prompt nor an image.
+                texts = prompts.selectExpr(*aliased(sent(step))).distinct()
                 yield batch.join(texts, "_hash")
             else:
                 yield batch.withColumnRenamed("_prompt", "_request")

@@ -23,6 +23,7 @@ class Job:
     tables: Tables
     description: str = ""
     input: tuple[Column, ...]
+    output: tuple[Column, ...] = ()  # Unless it is the input and the answers.
     withheld: tuple[str, ...] = ()  # The columns that no reject may show.
     sampled: bool = False
     limits: Limits

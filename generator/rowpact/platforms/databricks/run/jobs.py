@@ -11,7 +11,7 @@ from databricks.sdk.service import jobs
 from databricks.sdk.service.workspace import ExportFormat, ImportFormat
 
 from rowpact.platforms.databricks.bundle import job_name, job_settings, runtime_for, script_name
-from rowpact.platforms.databricks.render import script
+from rowpact.platforms.databricks.render import script, shipped_files
 from rowpact.platforms.databricks.reports import counts_after, counts_in_log, error_text
 from rowpact.platforms.databricks.run.client import OWNER_TAG, Say, wait_for
 from rowpact.platforms.databricks.run.warehouse import Warehouse, warehouse_id
@@ -77,9 +77,9 @@ def _job_to_run(client: WorkspaceClient, job: DatabricksJob, say: Say) -> int:
 
 
 def _code(job: DatabricksJob, folder: str) -> dict[str, str]:
-    """The script and the runtime modules that it imports, by path, with the script in `folder`."""
+    """The script and the files that it needs, by path, with the script in `folder`."""
     text = script(job)
-    files = {script_name(job): text} | runtime_for(job, text)
+    files = {script_name(job): text} | runtime_for(job, text) | shipped_files(job)
     return {posixpath.normpath(f"{folder}/{path}"): text for path, text in files.items()}
 
 

@@ -5,8 +5,6 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import date, datetime
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +17,7 @@ from rowpact.platforms.databricks.tables import DatabricksJob, Tables
 from rowpact.platforms.samples import SMOKE_ROWS, made_rows
 from rowpact.platforms.stand_in import StandInModel
 from rowpact.runtime.core.columns import Values
-from rowpact.runtime.core.contract import timestamp_text
+from rowpact.runtime.io.parquet_format import json_value
 
 
 def smoke(job: DatabricksJob, verbose: bool = False) -> Outcome:
@@ -56,21 +54,9 @@ def without_where(job: DatabricksJob) -> DatabricksJob:
 
 
 def output_rows(workspace: LocalWorkspace, job: DatabricksJob) -> list[Values]:
-    return _json_value(workspace.read(Tables.of(job).output))
+    return json_value(workspace.read(Tables.of(job).output))
 
 
 def reject_rows(workspace: LocalWorkspace, job: DatabricksJob) -> list[dict[str, Any]]:
     stored = workspace.read(Tables.of(job).rejects)
     return [reject | {"row": json.loads(reject["row"])} for reject in stored]
-
-
-def _json_value(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _json_value(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_json_value, value))
-    if isinstance(value, Decimal):
-        return f"{value:f}"
-    if isinstance(value, datetime):
-        return timestamp_text(value)
-    return value.isoformat() if isinstance(value, date) else value

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from rowpact.platforms.databricks.render import script
+from rowpact.platforms.databricks.render import script, shipped_files
 from rowpact.platforms.databricks.reports import counts_before_tidying, counts_in_log, error_text
 from rowpact.platforms.databricks.script import bound, job_parameters, python_flags, split_script
 from rowpact.platforms.databricks.smoke.sail import SailDialect
@@ -21,7 +21,7 @@ from rowpact.platforms.rendering import write_files
 from rowpact.platforms.runtime_files import PACKAGE, runtime_files
 from rowpact.runtime.core.columns import Column, Values
 from rowpact.runtime.core.engine import RunStopped
-from rowpact.runtime.io.parquet_format import Parquet
+from rowpact.runtime.io.parquet_format import Parquet, nullable
 from rowpact.runtime.spark.sql import literal, table_name
 
 SET_TAG = re.compile(r"ALTER TABLE\s+(\S+)\s+SET\s+TAGS\s*\(\s*'(\w+)'\s+=\s+'(\w+)'\)")
@@ -48,7 +48,7 @@ class LocalWorkspace:
 
     def load(self, table: str, columns: Sequence[Column], rows: Sequence[Values]) -> None:
         """Make a source table. Like any table, it may hold nulls."""
-        self.load_parquet(table, Parquet().encode(rows, list(map(_nullable, columns))))
+        self.load_parquet(table, Parquet().encode(rows, list(map(nullable, columns))))
 
     def load_parquet(self, table: str, content: bytes) -> None:
         folder, quoted = Path(tempfile.mkdtemp(dir=self.scratch)), table_name(table)
@@ -74,6 +74,7 @@ class LocalWorkspace:
                 return self.run_sql(text, parameters, counts_before_tidying(job))
             folder = Path(tempfile.mkdtemp(dir=self.scratch))
             write_files(folder, {"job.py": text} | runtime_files({"job.py": text}))
+            write_files(folder, shipped_files(job))
             return counts_in_log(self.run_python(folder / "job.py", python_flags(parameters)))
         except PySparkException as error:
             raise RunStopped(error_text(str(error))) from None
@@ -151,8 +152,3 @@ class LocalWorkspace:
 
     def _create_schema(self, table: str) -> None:
         self.spark_sql(f"CREATE SCHEMA IF NOT EXISTS {table_name(table.rpartition('.')[0])}")
-
-
-def _nullable(column: Column) -> Column:
-    items = column.items and _nullable(column.items)
-    return replace(column, nullable=True, items=items, fields=tuple(map(_nullable, column.fields)))
