@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import requests
 
-RUNNING, DONE, FAILED = 2, 4, 5  # Job states, as the REST transport numbers them.
+RUNNING, DONE, FAILED = 2, 3, 4  # Job states, as the REST transport numbers them.
 
 
 class Front(ThreadingHTTPServer):
@@ -28,11 +28,14 @@ class Front(ThreadingHTTPServer):
     def forget(self):
         self.jobs, self.job_changes, self.strays, self.bigquery_calls = [], [], [], []
         self.states = []  # What the newest job turns into, each time it is asked for until it ends.
+        self.job_error = ""  # What the log of a job that has failed says.
         self.intercept = lambda path, body: None  # May return (status, reply) for BigQuery.
 
     def dataflow(self, method, path, body):
         if "/messages" in path:
-            return {}
+            error = {"messageText": self.job_error, "messageImportance": "JOB_MESSAGE_ERROR"}
+            error["time"] = "2026-12-01T00:00:00Z"
+            return {"jobMessages": [error] if self.jobs[-1]["currentState"] == FAILED else []}
         if method == "GET" and "/jobs/" in path:
             job = self.jobs[-1]
             if self.states and job["currentState"] == RUNNING:

@@ -73,13 +73,15 @@ def test_a_backfill_starts_each_job_after_the_last_has_ended(project, cloud, mon
         monkeypatch.setenv(name, value)
     for day in (1, 2, 3):
         cloud.storage.put(f"in/eu/day=2026-12-0{day}/a.jsonl", '{"id": 1, "text": "a"}')
-    cloud.front.states = [RUNNING, RUNNING, DONE, FAILED]
+    cloud.front.states = [RUNNING, DONE, RUNNING, FAILED]
+    cloud.front.job_error = "Traceback:\nRunStopped: the key was refused [while running 'Ask']"
     result = project.cli(
         *("run", "--var=day=2026-12-01..2026-12-03", "--var=region=eu", "--json", "--"),
         *(f"--dataflow_endpoint={cloud.front.url}", "--sdk_container_image=own/image"),
     )
     report = json.loads(result.stdout)
     assert result.exit_code == 1 and "the job ended as FAILED" in report["cause"]
+    assert report["cause"].endswith("): the key was refused")
     assert [run["status"] for run in report["runs"]] == ["succeeded", "failed"]
     assert report["resume"] == "--var day=2026-12-02..2026-12-03"
     assert [job["currentState"] for job in cloud.front.jobs] == [DONE, FAILED]
