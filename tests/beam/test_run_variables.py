@@ -17,7 +17,7 @@ PARTITIONS = {"mode": "replace_partitions", "partition_by": "day"}
 
 @pytest.fixture
 def nightly(project):
-    project.spec["vars"] = {"day": {"type": "date"}}
+    project.spec["vars"] = {"day": {"type": "date"}, "env": "dev"}
     project.spec["input"]["day"] = "date"
     project.target["source"]["path"] = "in/day={{ vars.day }}"
     for number in (1, 2, 4):
@@ -92,6 +92,7 @@ def test_a_value_in_a_path_names_one_folder_that_readers_see(text):
         ([], "the variable day has no default: give it as --var day=DATE"),
         (["--var=dya=2026-12-01"], "uses no run variable 'dya': it takes day"),
         (["--var=day=1 Dec"], "the variable day must be a real date"),
+        (["--var=env=prod"], "env is a constant: set it in a target's `vars`"),
         (["--var=day"], "write --var NAME=VALUE"),
         (["--var=day=today", "--var=day=today"], "day is given twice"),
     ],

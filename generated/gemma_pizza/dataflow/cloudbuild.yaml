@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:237f42d7fd25"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:63dd447e42dc"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:237f42d7fd25"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:63dd447e42dc"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

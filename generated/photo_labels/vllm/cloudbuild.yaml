@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:aba8342150da"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:20ed47f0a79d"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:aba8342150da"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:20ed47f0a79d"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:5ddaf66240df"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:fd5176c16600"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:5ddaf66240df"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:fd5176c16600"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

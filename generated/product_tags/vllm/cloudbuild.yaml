@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:25d792710d94"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:d8b60f91c5ff"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:25d792710d94"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:d8b60f91c5ff"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

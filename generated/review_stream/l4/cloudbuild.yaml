@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:2048c25e6ab1"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:b73bb3b9bb4e"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:2048c25e6ab1"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:b73bb3b9bb4e"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -33,11 +33,21 @@ def _as_wrong_call() -> Iterator[None]:
         raise WrongCall(str(error)) from None
 
 
+def _given(job: Job, arguments: Sequence[str]) -> dict[str, str]:
+    given = assignments(arguments)
+    for name in given:
+        if isinstance(job.target.vars.get(name), str):
+            raise WrongCall(
+                f"{name} is a constant: set it in a target's `vars`, and not with --var"
+            )
+    return given
+
+
 def with_vars(job: Job, arguments: Sequence[str], reads_source: bool = True) -> Job:
     """A command that may not read the source lets a variable go without a value."""
     values_of = resolve if reads_source else checked
     with _as_wrong_call():
-        return replace(job, vars=values_of(job.variables, assignments(arguments)))
+        return replace(job, vars=values_of(job.variables, _given(job, arguments)))
 
 
 def each_with_vars(jobs: Sequence[Job], arguments: Sequence[str]) -> list[Job]:
@@ -54,7 +64,7 @@ def each_with_vars(jobs: Sequence[Job], arguments: Sequence[str]) -> list[Job]:
 def backfill_of(job: Job, arguments: Sequence[str]) -> Backfill | None:
     """None unless a date is given as FIRST..LAST."""
     with _as_wrong_call():
-        given = assignments(arguments)
+        given = _given(job, arguments)
         ranged = [v for v in job.variables if v.type == "date" and RANGE in given.get(v.name, "")]
         if not ranged:
             return None

@@ -3,7 +3,7 @@
 import argparse
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from ..core.engine import RunStopped
 from .dataflow_jobs import DRAINING, RUNNING, Jobs
 from .flags import AT_END, Flags
 from .google_access import run_signed_in, signed_in
-from .launch import Build
+from .launch import STOPPED, Build
 
 
 class LaunchOptions(PipelineOptions):
@@ -70,13 +70,15 @@ def _ended_on_error() -> Iterator[None]:
 def _wait(result: Any, cloud: GoogleCloudOptions, flags: Flags) -> None:
     link = _link(cloud, result.job_id())
     print(f"Waiting for {cloud.job_name}: {link}", file=sys.stderr, flush=True)
+    cause = "its log says why"
     try:
-        with suppress(DataflowRuntimeException):
-            result.wait_until_finish()
+        result.wait_until_finish()
+    except DataflowRuntimeException as error:
+        cause = next(reversed(STOPPED.findall(str(error))), cause)
     except (Exception, KeyboardInterrupt) as error:
         raise RunStopped(f"stopped waiting, but the job may still be running: {link}") from error
     if result.state != PipelineState.DONE:
-        raise RunStopped(f"the job ended as {result.state}, and its log says why: {link}")
+        raise RunStopped(f"the job ended as {result.state} ({link}): {cause}")
     _report("Finished", cloud, result.job_id(), flags)
 
 
