@@ -29,7 +29,7 @@ SECTION_STARTS = (
     re.compile(r"[.!?।؟]\s+|[。！？]\s*"),
     re.compile(r"\s+"),
 )
-HASHED_CHARACTERS = 48
+HASHED_CHARACTERS = 128
 # The end of a full line in the middle of a sentence, as in a PDF. The next line is no list item,
 # and starts with no label such as a speaker's name.
 LINE_WRAP = re.compile(r"\n(?<=[^\n]{40}[\w,]\n)(?=[^\W\d_]+\b(?!:))")
