@@ -90,7 +90,7 @@ def test_max_cost_stops_a_run_before_after_and_during_its_calls(project, server)
     assert "44 new calls of step ask would cost about 44.00, on top of 256.00" in failure["cause"]
     assert (failure["calls"], failure["cost"]) == (256, pytest.approx(256))
 
-    project.target["max_cost"] = 20
+    project.target["max_cost"] = 20.5
     assert "used up their share of max_cost" in project.run(status=1)
     project.target["max_cost"] = 23.5
     done = report(project, "run")
@@ -116,10 +116,13 @@ def test_long_answers_after_the_trial_stop_at_max_cost(project, server):
 
 def test_failed_and_killed_runs_have_records_that_quote_no_row(project, server):
     assert "no recorded run" in project.cli("runs").output
+    project.run(status=1)
+    assert "rows.jsonl" in records(project)[0]["cause"]
+
     project.step["output"] = {"size": "integer"}
-    project.rows([{"id": 1, "text": "my secret"}, {"id": "my secret", "text": "x"}])
+    project.rows([{"id": "my secret", "text": "x"}, {"id": 1, "text": "my secret"}])
     assert "my secret" in project.run(status=1)
-    (record,) = records(project)
+    record, _ = records(project)
     assert record["rejected"] == {"input": 1, "invalid_output": 1} and "2 of 2" in record["cause"]
     assert record["steps"][0]["rejected"] == 1 and "secret" not in json.dumps(record).lower()
 
@@ -134,6 +137,6 @@ def test_failed_and_killed_runs_have_records_that_quote_no_row(project, server):
     assert records(project)[0]["status"] == "started"
     server.latency = 0
     assert "(estimated)" in project.run()
-    last, killed, _ = records(project)
+    last, killed, *_ = records(project)
     assert (killed["status"], killed["calls"] + last["calls"]) == ("started", 250)
     assert killed["calls"] and last["steps"][0]["estimated"] and last["cost"] is None

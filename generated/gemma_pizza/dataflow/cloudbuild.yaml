@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:63dd447e42dc"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:e685c9cf53ec"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:63dd447e42dc"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:e685c9cf53ec"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:20ed47f0a79d"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:6e2c4ab4cae9"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:20ed47f0a79d"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:6e2c4ab4cae9"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:fd5176c16600"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:3d21310b590e"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:fd5176c16600"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:3d21310b590e"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:d8b60f91c5ff"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:a60195fac75a"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:d8b60f91c5ff"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:a60195fac75a"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -21,6 +21,8 @@ from .launch import INTERRUPTED, STOPPED
 from .storage import check_folder, claim_folder, files_under, move, read_file, write_file
 
 RECORD = re.compile(r"run-[^/]*\.json")
+# A run that is under way is among this many, even if later ones were refused the lock.
+RECENT_RUNS = 10
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,8 @@ class RunFolder:
 def start_record(batch: Batch, flags: Flags) -> None:
     """The run holds the ledger's lock, so an earlier record that is still `started` is of a run
     that died. That one gains what it spent, which only the ledger knows."""
-    for record in batch.runs.latest(batch.name, 1):
-        if record.status == "started":
+    for record in batch.runs.latest(batch.name, RECENT_RUNS):
+        if record.status == "started" and not record.calls:
             batch.runs.write(_with_steps(record, batch, _spending(batch, record.id)))
     batch.runs.write(_started(batch, flags))
 
@@ -104,12 +106,20 @@ def recording_failure(batch: Batch, flags: Flags) -> Iterator[None]:
         yield
     except (Exception, KeyboardInterrupt) as error:
         with suppress(Exception):  # The run's own error says more.
-            record = batch.runs.find(flags.run_id)
-            if record and record.status != "succeeded" and not record.rows_in:
-                spent = _with_steps(record, batch, _spending(batch, record.id))
-                record = end_record(batch, spent, record.cause or _cause(error))
-                flags.report(summary=record.figures())
+            _record_failure(batch, flags, _cause(error))
         raise
+
+
+def _record_failure(batch: Batch, flags: Flags, cause: str) -> None:
+    batch.sink.check(batch.name, "output")  # Nothing is written beside another's sink.
+    batch.runs.claim(batch.name)
+    if not (record := batch.runs.find(flags.run_id)):
+        record = _started(batch, flags)
+    elif record.status == "succeeded" or record.rows_in:
+        return  # The run got as far as to say how it ended.
+    else:
+        record = _with_steps(record, batch, _spending(batch, record.id))
+    flags.report(summary=end_record(batch, record, cause).figures())
 
 
 def _started(batch: Batch, flags: Flags) -> Summary:

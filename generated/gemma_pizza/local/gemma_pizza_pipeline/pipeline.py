@@ -3,8 +3,8 @@
 
 import apache_beam as beam
 from rowpact_runtime.beam.ask import Ask
-from rowpact_runtime.beam.batch import Batch, Run
-from rowpact_runtime.beam.begin import Begin
+from rowpact_runtime.beam.batch import Batch
+from rowpact_runtime.beam.begin import Begin, new_run
 from rowpact_runtime.beam.flags import Flags
 from rowpact_runtime.beam.folder import Folder
 from rowpact_runtime.beam.ledger import FileLedger
@@ -50,7 +50,7 @@ BATCH = Batch(
 
 
 def build(pipeline: beam.Pipeline, flags: Flags) -> None:
-    run = Run(BATCH, flags)
+    run = new_run(BATCH, flags)
     rows = pipeline | "Read" >> ReadInline(SOURCE, INPUT)
     rows |= "Begin" >> Begin(run)
     rows |= "Step complete" >> Ask(COMPLETE_STEP, MODEL, run)

@@ -3,8 +3,8 @@
 
 import apache_beam as beam
 from rowpact_runtime.beam.ask import Ask
-from rowpact_runtime.beam.batch import Batch, Run
-from rowpact_runtime.beam.begin import Begin
+from rowpact_runtime.beam.batch import Batch
+from rowpact_runtime.beam.begin import Begin, new_run
 from rowpact_runtime.beam.flags import Flags
 from rowpact_runtime.beam.identify import Identify
 from rowpact_runtime.beam.ledger import FileLedger
@@ -68,7 +68,7 @@ BATCH = Batch(
 
 
 def build(pipeline: beam.Pipeline, flags: Flags) -> None:
-    run = Run(BATCH, flags)
+    run = new_run(BATCH, flags)
     rows = pipeline | "Read" >> bind_path(ReadFiles(SOURCE, INPUT), flags)
     rows |= "Begin" >> Begin(run)
     rows |= "Identify rows" >> Identify(INPUT)

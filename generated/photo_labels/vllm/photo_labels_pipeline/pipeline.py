@@ -3,8 +3,8 @@
 
 import apache_beam as beam
 from rowpact_runtime.beam.ask import Ask
-from rowpact_runtime.beam.batch import Batch, Run
-from rowpact_runtime.beam.begin import Begin
+from rowpact_runtime.beam.batch import Batch
+from rowpact_runtime.beam.begin import Begin, new_run
 from rowpact_runtime.beam.bigquery.ledger import TableLedger
 from rowpact_runtime.beam.bigquery.records import RunTable
 from rowpact_runtime.beam.bigquery.table import FitTable, Table
@@ -67,7 +67,7 @@ BATCH = Batch(
 
 
 def build(pipeline: beam.Pipeline, flags: Flags) -> None:
-    run = Run(BATCH, flags)
+    run = new_run(BATCH, flags)
     rows = pipeline | "Read" >> ReadDocuments(SOURCE, INPUT)
     rows |= "Begin" >> Begin(run)
     rows |= "Identify rows" >> Identify(INPUT)

@@ -3,8 +3,8 @@
 
 import apache_beam as beam
 from rowpact_runtime.beam.ask import Ask
-from rowpact_runtime.beam.batch import Batch, Run
-from rowpact_runtime.beam.begin import Begin
+from rowpact_runtime.beam.batch import Batch
+from rowpact_runtime.beam.begin import Begin, new_run
 from rowpact_runtime.beam.flags import Flags
 from rowpact_runtime.beam.folder import Folder
 from rowpact_runtime.beam.ledger import FileLedger
@@ -47,7 +47,7 @@ BATCH = Batch(
 
 
 def build(pipeline: beam.Pipeline, flags: Flags) -> None:
-    run = Run(BATCH, flags)
+    run = new_run(BATCH, flags)
     rows = pipeline | "Read" >> ReadFiles(SOURCE, INPUT)
     rows |= "Begin" >> Begin(run)
     rows |= "Step index" >> Ask(INDEX_STEP, MODEL, run)

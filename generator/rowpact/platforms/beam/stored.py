@@ -20,6 +20,7 @@ from rowpact.runtime.beam.dataflow_jobs import Jobs
 from rowpact.runtime.beam.flags import Flags
 from rowpact.runtime.beam.google_access import signed_in
 from rowpact.runtime.beam.lock import locked
+from rowpact.runtime.beam.records import RECENT_RUNS
 from rowpact.runtime.beam.stored_rows import erase_rows, stored_values, unreadable_because
 from rowpact.runtime.core.columns import Values
 from rowpact.runtime.core.engine import RunStopped
@@ -67,7 +68,7 @@ def _require_no_job(job: Job[BeamTarget]) -> None:
     sharers = [other for other in siblings(job) if other.owner in ledger_sharers(job)]
     for each in (job, *sharers):
         dataflow = each.target.dataflow
-        if dataflow and any(record.status == "started" for record in runs(each, 1)):
+        if dataflow and any(record.status == "started" for record in runs(each, RECENT_RUNS)):
             name = job_name(each, dataflow)
             if Jobs.of(PipelineOptions(dataflow_flags(each, dataflow, image=""))).active(name):
                 raise RunStopped(f"the job {name} is running: wait for it to end")

@@ -165,7 +165,7 @@ def _wire_batch(
     wiring.constants["BATCH"] = Call(
         "beam.batch", "Batch", keywords=whole | mode_keywords(job) | limits
     )
-    wiring.run = Call("beam.batch", "Run", (Name("BATCH"), FLAGS))
+    wiring.run = Call("beam.begin", "new_run", (Name("BATCH"), FLAGS))
     wiring.transforms["Begin"] = Call("beam.begin", "Begin", (RUN,))
     if needs_identity(job.input, job.steps) or any(stage.is_collected for stage in job.stages):
         wiring.transforms["Identify rows"] = Call("beam.identify", "Identify", (INPUT,))

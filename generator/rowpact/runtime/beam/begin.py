@@ -18,6 +18,13 @@ from .lock import locked
 from .records import recording_failure, start_record
 
 
+def new_run(batch: Batch, flags: Flags) -> Run:
+    """From here on a failure is recorded, even one of the source, which is opened before Begin."""
+    run = Run(batch, flags)
+    AT_END.enter_context(recording_failure(run.batch, flags))
+    return run
+
+
 class Begin(beam.PTransform):
     def __init__(self, run: Run) -> None:
         super().__init__()
@@ -33,7 +40,6 @@ class Begin(beam.PTransform):
         batch.runs.claim(batch.name)
         if not rows.pipeline.options.view_as(TestOptions).dry_run:
             start_record(batch, flags)
-            AT_END.enter_context(recording_failure(batch, flags))
         batch.mode.check(batch)
         for sink in (batch.sink, batch.rejects):
             AT_END.callback(_discard, sink, flags.run_id)
