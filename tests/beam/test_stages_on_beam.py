@@ -125,6 +125,8 @@ def test_a_python_file_ships_with_the_code_and_a_missing_package_stops_the_run(p
 
     file.write_text("def tidy(row):\n    return 'changed'\n")
     assert project.cli("generate", "--check").exit_code == 1
+    project.generate()
+    assert "changed" in shipped.read_text()
     del project.spec["steps"][0]
     project.generate()
     assert not shipped.exists()

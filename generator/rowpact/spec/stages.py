@@ -72,7 +72,9 @@ def _bound_name(node: ast.AST) -> str | None:
 class SplitSpec(SpecModel):
     name: StepName
     split: Name = Field(description="The text column to cut. Each piece becomes a row.")
-    into: Name = Field(description="The column for a piece. `<into>_index` numbers the pieces.")
+    into: Name = Field(
+        description="The column for a piece. The same name with `_index` numbers them."
+    )
     characters: Count | None = Field(None, description="The most characters in a piece.")
     tokens: Count | None = Field(None, description="In place of `characters`: the most tokens.")
     overlap: int = Field(
@@ -99,7 +101,9 @@ class SplitSpec(SpecModel):
 class ExplodeSpec(SpecModel):
     name: StepName
     explode: Name = Field(description="The array column. Each item becomes a row.")
-    into: Name = Field(description="The column for an item. `<into>_index` numbers the items.")
+    into: Name = Field(
+        description="The column for an item. The same name with `_index` numbers them."
+    )
 
 
 class KeepSpec(SpecModel):

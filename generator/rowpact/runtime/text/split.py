@@ -54,7 +54,7 @@ class Split(FanOut):
 
     @property
     def needs_model(self) -> bool:
-        return bool(self.tokens) and not self.tokenizer
+        return bool(self.tokens) and not (self.tokenizer or self.model)
 
     def parts(self, value: str) -> list[str]:
         return [value[start:end] for start, end in self.spans(value)]

@@ -16,6 +16,7 @@ from rowpact.workbench.evaluation.labels import Labelled, read_labels
 from rowpact.workbench.evaluation.scores import Candidate
 from rowpact.workbench.trial.ask import Asker
 from rowpact.workbench.trial.models import chosen_models
+from rowpact.workbench.trial.stages import runnable
 
 
 class Entry(NamedTuple):
@@ -51,7 +52,7 @@ def run_entries(entries: Sequence[Entry], display: Progress, fresh: bool) -> lis
         scored = {column.name for column in labelled.columns}
         last = max(i for i, s in enumerate(job.stages) if scored.intersection(s.adds))
         # An evaluation scores each step as it is now, and not by the answers that it keeps.
-        current = job.asking_again([step.name for step in job.steps if step.keeps])
+        current = runnable(job).asking_again([step.name for step in job.steps if step.keeps])
         rows = [_with_identity(job, row) for row in labelled.rows]
         trial = asker.run(replace(current, stages=current.stages[: last + 1]), models, rows)
         candidates.append(Candidate(name, job, labelled, trial))
