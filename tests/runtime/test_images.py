@@ -245,6 +245,11 @@ def test_a_model_that_takes_no_images_stops_before_any_row(server, reply, cause)
     assert set(server.asked) == {"Hello", "[red][red]Hello"}
 
 
+def test_a_model_may_insist_on_an_image(server):
+    server.answer = lambda prompt, _: prompt if "[" in prompt else Reply(400, "no image")
+    assert ask(server, pair())["k"].status == "ok"
+
+
 def test_a_server_that_is_down_is_not_taken_for_a_text_model(server):
     server.answer = lambda *_: Reply(503)
     with pytest.raises(Unavailable, match="is down"):

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:6e2c4ab4cae9"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:efd7333ccd3f"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:6e2c4ab4cae9"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:efd7333ccd3f"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

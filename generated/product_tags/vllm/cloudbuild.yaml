@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:a60195fac75a"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:c6c50f2aa785"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:a60195fac75a"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:c6c50f2aa785"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

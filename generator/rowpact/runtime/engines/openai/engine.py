@@ -8,6 +8,7 @@ import time
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from multiprocessing import TimeoutError as Silence
 from multiprocessing.pool import ThreadPool
@@ -166,16 +167,14 @@ class OpenAIEngine:
         temperature = 1.0 if task.parameters.temperature == 1 else 0.0
         parameters = Parameters(task.parameters.max_tokens, temperature)
         probe = Task("text", {"type": "string"}, parameters=parameters)
-        without = _Batch(self, probe).canary_answer()
         try:
             with_images = _Batch(self, replace(probe, images=task.images)).canary_answer()
-        except Unavailable as error:  # Some servers fail with a 500 on any image.
-            _Batch(self, probe).canary_answer()
-            return str(error)
         except RunStopped as error:
+            _Batch(self, probe).canary_answer()  # If text fails too, images are not the cause.
             return str(error)
-        if without.tokens_in and with_images == without:
-            return "it counts the same tokens, and gives the same answer, with and without one"
+        with suppress(RunStopped):  # A model may insist on an image.
+            if with_images.tokens_in and with_images == _Batch(self, probe).canary_answer():
+                return "it counts the same tokens, and gives the same answer, with and without one"
         return None
 
     def _learn_dialect(self) -> None:
