@@ -45,3 +45,8 @@ targets:
     source: {type: files, path: "specs/data/contracts/*.pdf"}  # The contracts are made up.
     sink: {type: jsonl, path: out/contract_risks, drop: [text, body]}
     model: {engine: keras, preset: "hf://HuggingFaceTB/SmolLM2-135M-Instruct"}
+  volume:
+    platform: databricks-pyspark
+    source: {type: files, path: "/Volumes/main/legal/contracts/**/*.pdf"}
+    sink: {type: table, name: main.legal.contract_risks, drop: [text, body]}
+    model: {endpoint: system.ai.meta-llama-3-3-70b-instruct}

@@ -34,3 +34,8 @@ targets:
       temp_location: gs://my-bucket/dataflow
       image: us-central1-docker.pkg.dev/my-project/ml/photo-labels
       gpu: {type: nvidia-l4}
+  warehouse:
+    platform: databricks-sql
+    source: {type: table, name: main.roads.photos}  # `photo` is a BINARY column.
+    sink: {type: table, name: main.roads.photo_labels}
+    model: {endpoint: system.ai.gemma-3-12b}

@@ -8,6 +8,7 @@ import tomllib
 import pytest
 
 from rowpact.platforms.beam import versions
+from rowpact.platforms.libraries import READERS
 from tests.support.project import REPOSITORY, Project, numbered
 from tests.support.server import Server
 
@@ -81,5 +82,5 @@ def test_the_extras_pin_what_pipelines_pin():
     extras = project["optional-dependencies"]
     assert extras["beam"] == [f"apache-beam[gcp]=={versions.BEAM}", versions.FILELOCK]
     assert extras["keras"] == list(versions.KERAS)
-    for name, pins in versions.READERS.items():
+    for name, pins in READERS.items():
         assert set(pins) <= set(extras[name])

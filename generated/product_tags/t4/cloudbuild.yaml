@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:3d21310b590e"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:2c60e3206198"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:3d21310b590e"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:2c60e3206198"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

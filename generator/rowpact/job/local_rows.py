@@ -20,7 +20,7 @@ from rowpact.runtime.io.variable_path import path_for_run
 from rowpact.spec import files as declared
 from rowpact.spec.delta import DeltaSource
 from rowpact.spec.problems import Problem
-from rowpact.spec.values import typed_row
+from rowpact.spec.values import typed_row, unknown_column
 
 # The runtime's module and class for each type of source.
 READERS = {
@@ -71,6 +71,24 @@ def source_extras(job: Job) -> list[str]:
     return extras
 
 
+def check_named_columns(job: Job, source: declared.RecordSource) -> Iterator[Problem]:
+    columns = {column.name: column for column in job.input}
+    for name in source.columns:
+        if name not in columns:
+            yield unknown_column(name, columns, job.key_path("source", "columns", name), True)
+    for name in source.may_lack:
+        path = job.key_path("source", "may_lack")
+        if name not in columns:
+            yield unknown_column(name, columns, path)
+        elif not columns[name].nullable:
+            yield Problem(path, f"the source may lack `{name}` only if it is `nullable`")
+    seen: dict[str, str] = {}
+    for name in (name for name in columns if name not in source.columns):
+        if (other := seen.setdefault(fold_name(name), name)) != name:
+            message = f"`{name}` and `{other}` match the same header: name both in `columns`"
+            yield Problem(job.key_path("source"), message, at_key=True)
+
+
 def check_documents(job: Job, source: declared.FilesSource) -> Iterator[Problem]:
     """Any other column may come from a folder's name, which only the files show."""
     fields = _fields(job, source)
@@ -104,6 +122,8 @@ def delta_source(job: Job, source: DeltaSource) -> Any:
 
 def has_local_source(job: Job) -> bool:
     source = job.target.source
+    if isinstance(source, declared.VolumeSource):
+        return False
     if isinstance(source, declared.FileSource | DeltaSource):
         return "://" not in source.path
     return isinstance(source, declared.InlineSource)

@@ -21,6 +21,13 @@ def _location(path: str) -> str:
     return path
 
 
+def _in_a_volume(path: str) -> str:
+    path = path.removeprefix("dbfs:")
+    if not re.fullmatch(r"/Volumes(/[\w-]+){3}(/.*)?", path) or ".." in path.split("/"):
+        raise invalid(f"`{path}` is not in a volume: start it with /Volumes/catalog/schema/volume")
+    return path
+
+
 def _folder(path: str) -> str:
     if re.search(r"[*?\[]", path) or path.rstrip("/").rsplit("/", 1)[-1] in ("", ".", ".."):
         raise invalid(f"`{path}` must name one folder, such as out/reviews")
@@ -141,6 +148,17 @@ class FilesSource(RecordSource, FileSource):
         description="Each file is a row: its `path`, and the `text` of a text file or a PDF."
     )
     encoding: Encoding = Field("utf-8", description="The encoding of the text files.")
+
+
+class VolumeSource(FilesSource):
+    path: Annotated[Line, AfterValidator(_in_a_volume)] = Field(
+        description="A file, a glob or a folder under /Volumes/catalog/schema/volume."
+    )
+
+    @property
+    def volume(self) -> str:
+        """As catalog.schema.volume."""
+        return ".".join(self.path.split("/")[2:5])
 
 
 class JsonlSource(RecordSource, FileSource):

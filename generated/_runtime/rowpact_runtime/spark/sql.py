@@ -17,7 +17,7 @@ TYPES = {
     "integer": "BIGINT",
     "number": "DOUBLE",
     "vector": "ARRAY<FLOAT>",
-    "image": "STRUCT<digest: STRING, content: BINARY>",
+    "image": "BINARY",
 }
 NO_TEXT = "string(NULL)"
 MOST_BRANCHES_TO_SHARE_LINES = 4

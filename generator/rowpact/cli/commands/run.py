@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 @click.option("--local", is_flag=True, help="Databricks: run the job on this machine.")
 @click.option(
     "--input",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="With --local: the file that stands in for the source table.",
+    type=click.Path(exists=True, path_type=Path),
+    help="With --local: the file, or the folder of documents, that stands in for the source.",
 )
 @click.option("--model", help="With --local: the KerasNLP preset or .keras file that answers.")
 @click.option("--update", is_flag=True, help="Dataflow: replace the running streaming job.")

@@ -18,6 +18,7 @@ from rowpact.platforms.beam.spec.dataflow import Dataflow
 from rowpact.platforms.beam.spec.engines import KerasEngine
 from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.platforms.beam.wiring import wire
+from rowpact.platforms.libraries import READERS, TOKENIZERS, step_requirements
 from rowpact.platforms.python_code import Call, runtime_imports
 from rowpact.platforms.rendering import fill
 from rowpact.platforms.runtime_files import runtime_files, runtime_folder
@@ -25,7 +26,6 @@ from rowpact.runtime.core.identity import digest
 from rowpact.runtime.core.python_step import PythonStep, shipped_path
 from rowpact.runtime.core.variables import Variable
 from rowpact.spec.base import VariableSpec
-from rowpact.spec.stages import PythonSpec
 
 # Each file's template.
 DATAFLOW_FILES = {
@@ -71,7 +71,7 @@ def requirements(job: Job[BeamTarget]) -> list[str]:
     if not job.target.streams:
         lines.append(versions.FILELOCK)
     for name in [*source_extras(job), *sink_extras(job)]:
-        lines += versions.READERS[name]
+        lines += READERS[name]
     if any(variable.timezone != "UTC" for variable in job.variables):
         lines.append("tzdata")  # Not pinned, since time zones change.
     if "keras" in used:
@@ -82,12 +82,9 @@ def requirements(job: Job[BeamTarget]) -> list[str]:
                 lines.append(versions.OLD_CUDNN)
     if "vllm" in used:
         lines += versions.VLLM
-    if job.splits:
-        lines.append(versions.SPLITTER)
-    if any(split.tokenizer for split in job.splits):
-        lines += [versions.HUB, *([] if "vllm" in used else [versions.TOKENIZERS])]
-    for step in job.spec.steps:
-        lines += step.requirements if isinstance(step, PythonSpec) else ()
+    for line in step_requirements(job):
+        if line != TOKENIZERS or "vllm" not in used:  # vLLM brings its own.
+            lines.append(line)
     return list(dict.fromkeys(lines))
 
 

@@ -26,6 +26,7 @@ def limits(job: DatabricksJob) -> Limits:
 
 def source_clauses(job: DatabricksJob, limit: int | None, stream: bool = False) -> str:
     source = job.target.source
+    assert source.type == "table"
     clauses = ["FROM STREAM" if stream else "FROM", table_name(source.name)]
     if source.where:
         clauses.append(f"WHERE ({source.where})")

@@ -5,12 +5,14 @@ from typing import Any
 
 import yaml
 
+from rowpact.job.local_rows import source_extras
 from rowpact.platforms.databricks.script import job_parameters, python_flags
 from rowpact.platforms.databricks.tables import DatabricksJob
+from rowpact.platforms.libraries import READERS, step_requirements
 from rowpact.platforms.runtime_files import runtime_files, runtime_folder
 
 # Version 4 has Python 3.12 and the client of runtime 17.3, and is supported until August 2028.
-ENVIRONMENT = {"environment_key": "default", "spec": {"environment_version": "4"}}
+ENVIRONMENT_VERSION = "4"
 
 
 def bundle_yaml(job: DatabricksJob, script: str) -> str:
@@ -51,11 +53,21 @@ def job_settings(job: DatabricksJob, path: str, warehouse: str | None) -> dict[s
 
 def _python_tasks(job: DatabricksJob, path: str) -> dict[str, Any]:
     flags = python_flags({key: "{{job.parameters." + key + "}}" for key in job_parameters()})
-    task = {"task_key": "infer", "spark_python_task": {"python_file": path, "parameters": flags}}
+    task: dict[str, Any] = {
+        "task_key": "infer",
+        "spark_python_task": {"python_file": path, "parameters": flags},
+    }
+    lines = _requirements(job)
     if not (cluster := job.target.databricks.cluster):
         # Otherwise serverless runs a failed job again, and that run has no new calls to gate.
         serverless = {"environment_key": "default", "disable_auto_optimization": True}
-        return {"tasks": [task | serverless], "environments": [ENVIRONMENT]}
+        spec: dict[str, Any] = {"environment_version": ENVIRONMENT_VERSION}
+        if lines:
+            spec["dependencies"] = lines
+        environment = {"environment_key": "default", "spec": spec}
+        return {"tasks": [task | serverless], "environments": [environment]}
+    if lines:
+        task["libraries"] = [{"pypi": {"package": line}} for line in lines]
     if cluster.id:
         return {"tasks": [task | {"existing_cluster_id": cluster.id}]}
     new = {
@@ -65,6 +77,11 @@ def _python_tasks(job: DatabricksJob, path: str) -> dict[str, Any]:
         "data_security_mode": "SINGLE_USER",  # Unity Catalog needs an access mode.
     }
     return {"tasks": [task | {"new_cluster": new}]}
+
+
+def _requirements(job: DatabricksJob) -> list[str]:
+    readers = [line for extra in source_extras(job) for line in READERS[extra]]
+    return list(dict.fromkeys([*readers, *step_requirements(job)]))
 
 
 def _bundle(job: DatabricksJob, script: str) -> dict[str, Any]:

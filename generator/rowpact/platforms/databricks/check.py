@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rowpact.job.local_rows import check_documents, check_named_columns
 from rowpact.platforms.databricks.flow import Stage, stages
 from rowpact.platforms.databricks.prompts import parts_of
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables, neighbours
@@ -16,6 +17,7 @@ MOST_REQUEST_BYTES = 4 * 2**20  # An endpoint's payload limit.
 
 def check(job: DatabricksJob) -> Iterator[Problem]:
     yield from _check_tables(job)
+    yield from _check_volume(job)
     yield from _check_other_targets(job)
     yield from _check_compute(job)
     yield from _check_steps(job)
@@ -36,6 +38,17 @@ def _check_tables(job: DatabricksJob) -> Iterator[Problem]:
             yield Problem(path, f"a name with {WORK_INFIX} is kept for the job's own tables")
         elif key != "source" and table.startswith("hive_metastore."):
             yield Problem(path, "the job writes to Unity Catalog, which hive_metastore is not in")
+
+
+def _check_volume(job: DatabricksJob) -> Iterator[Problem]:
+    source = job.target.source
+    if source.type != "files":
+        return
+    if job.target.is_sql:
+        message = "SQL reads no PDF, and skips an empty file in silence: use databricks-pyspark"
+        yield Problem(job.key_path("source", "type"), message)
+    yield from check_documents(job, source)
+    yield from check_named_columns(job, source)
 
 
 def _check_other_targets(job: DatabricksJob) -> Iterator[Problem]:

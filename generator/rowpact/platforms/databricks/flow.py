@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from rowpact.job.stages import AnyStep
@@ -121,11 +122,14 @@ def is_live(job: DatabricksJob) -> str:
 
 
 def links(job: DatabricksJob) -> list[Link]:
-    rows = list(_rows(job))
-    return [
-        (Stage if stage.kind == "model" else Link)(job, _step(job, n), rows[n], rows[n + 1])
-        for n, stage in enumerate(job.stages)
-    ]
+    found: list[Link] = []
+    for index, (before, after) in enumerate(pairwise(_rows(job))):
+        step = _step(job, index)
+        if isinstance(step, Step):
+            found.append(Stage(job, step, before, after))
+        else:
+            found.append(Link(job, step, before, after))
+    return found
 
 
 def stages(job: DatabricksJob) -> list[Stage]:

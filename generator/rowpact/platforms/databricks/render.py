@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from rowpact.job.local_rows import reader_arguments
 from rowpact.platforms.databricks import ai_query, declarative, prompts
 from rowpact.platforms.databricks.batch import Batch, limits, source_clauses
 from rowpact.platforms.databricks.bundle import bundle_yaml, script_name
@@ -80,14 +81,15 @@ def _python(job: DatabricksJob) -> str:
     declared = Call("spark.session", "Job", keywords=settings)
     calls = {stage.step.name: _ai_query(stage) for stage in batch.stages}
     steps = [_step(link) for link in batch.links]
-    has_images = any(column.type == "image" for column in job.input)
+    reading = _files(job)
+    has_images = not reading and any(column.type == "image" for column in job.input)
     helpers = [Call("spark.flow", "FlowRun") if batch.shares else Call("spark.run", "Run")]
     helpers += [
         Call("spark.executors", ON_EXECUTORS[s.kind]) for s in job.stages if s.kind in ON_EXECUTORS
     ]
     if has_images:
         helpers.append(Call("spark.executors", "with_images"))
-    if job.target.limit:
+    if job.target.limit and not reading:
         helpers.append(Call("spark.run", "lowest"))
     return fill(
         "databricks/job.py.j2",
@@ -96,6 +98,7 @@ def _python(job: DatabricksJob) -> str:
         declared=declared,
         requests={stage.step.name: _request(stage) for stage in batch.stages},
         steps=steps,
+        reading=reading,
         has_images=has_images,
         ships_files=bool(shipped_files(job)),
         calls=calls,
@@ -104,13 +107,23 @@ def _python(job: DatabricksJob) -> str:
         call=_call,
         named=Name,
         runtime_folder=runtime_folder(job),
-        imports=runtime_imports(declared, calls, helpers, steps, batch.shares),
+        imports=runtime_imports(declared, calls, helpers, steps, batch.shares, reading),
     )
 
 
 def _call(function: str, *arguments: object) -> Call:
     """A call that needs no import from the runtime."""
     return Call("", function, arguments)
+
+
+def _files(job: DatabricksJob) -> Call | None:
+    """The call that reads a volume."""
+    source = job.target.source
+    if source.type != "files":
+        return None
+    options = reader_arguments(source) | ({"limit": job.target.limit} if job.target.limit else {})
+    reader = Call("io.documents", "DocumentSource", (source.path,), options)
+    return Call("spark.volume", "read_files", (Name("run"), reader))
 
 
 def _step(link: Link) -> object:

@@ -15,6 +15,7 @@ from rowpact.spec.base import (
     matching,
     one_or_many,
 )
+from rowpact.spec.files import VolumeSource
 from rowpact.spec.modes import Properties, SinkWithMode
 
 SQL_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|\s+|--|/\*|.""", re.DOTALL)
@@ -212,7 +213,9 @@ class DatabricksTarget(TargetBase):
     platform: Literal["databricks-sql", "databricks-pyspark"] = Field(
         description="What to generate."
     )
-    source: TableSource = Field(description="Where the rows come from.")
+    source: TableSource | VolumeSource = Field(
+        discriminator="type", description="Where the rows come from."
+    )
     sink: TableSink = Field(description="Where the output goes.")
     rejects: TableName | None = Field(None, description="Where rejects go, if not beside the sink.")
     ledger: TableName | None = Field(None, description="Where answers are kept, if not beside it.")
@@ -223,6 +226,14 @@ class DatabricksTarget(TargetBase):
     @property
     def is_sql(self) -> bool:
         return self.platform == "databricks-sql"
+
+    @property
+    def source_name(self) -> str:
+        return self.source.path if isinstance(self.source, VolumeSource) else self.source.name
+
+    @property
+    def where(self) -> str | None:
+        return None if isinstance(self.source, VolumeSource) else self.source.where
 
     def endpoint_for(self, step: str) -> Endpoint:
         model = self.models.get(step, self.model)

@@ -15,7 +15,7 @@ class Tables(tables.Tables):
     def of(cls, job: DatabricksJob) -> tables.Tables:
         target, sink = job.target, job.target.sink.name
         rejects, ledger = target.rejects or f"{sink}_rejects", target.ledger or f"{sink}_ledger"
-        return tables.Tables(job.name, target.source.name, sink, rejects, ledger)
+        return tables.Tables(job.name, target.source_name, sink, rejects, ledger)
 
 
 def is_ours(job: DatabricksJob, tags: Mapping[str, str | None], comment: str | None) -> bool:

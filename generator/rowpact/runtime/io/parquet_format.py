@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..core.columns import Column, Values
+from ..core.columns import Column, Image, Values
 from ..core.contract import timestamp_text
 
 TYPES = {
@@ -20,9 +20,7 @@ TYPES = {
     "date": pa.date32(),
     "timestamp": pa.timestamp("us", "UTC"),
     "vector": pa.list_(pa.float32()),
-    "image": pa.struct(
-        [("digest", pa.string()), ("content", pa.binary())]
-    ),  # Between Spark stages.
+    "image": pa.binary(),
 }
 
 
@@ -78,8 +76,8 @@ def _native(column: Column, value: Any) -> Any:
         return [_native(column.items, item) for item in value]
     if column.fields:
         return {field.name: _native(field, value[field.name]) for field in column.fields}
-    if column.type == "image":
-        return {"digest": value.digest, "content": value.content}
+    if isinstance(value, Image):
+        return value.content
     if column.type in ("date", "timestamp"):
         return (date if column.type == "date" else datetime).fromisoformat(value)
     return Decimal(value) if column.type == "decimal" else value

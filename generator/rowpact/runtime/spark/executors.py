@@ -16,7 +16,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from ..core.columns import Column, Values
+from ..core.columns import Column, Image, Values
 from ..core.contract import Violation, conform
 from ..core.python_step import PythonStep
 from ..core.spellings import Spelling
@@ -33,6 +33,7 @@ PARTS = (
     Column("_has_too_many", "boolean"),
 )
 FAILURE = (Column("_reason", "string"), Column("_problem", "string"))
+IMAGE_FIELDS = (Column("digest", "string"), Column("content", "image"))
 UNREAD = Column("_unread", "string")  # Why a row's file or image could not be read.
 
 
@@ -92,8 +93,23 @@ def on_executors(rows: DataFrame, function: Callable[[Batches], Batches], schema
     return rows.mapInArrow(install_and_call, schema)
 
 
+def arrays(columns: Sequence[Column], rows: Sequence[Values]) -> list[pa.Array]:
+    """The rows by column. A column that a row lacks is null."""
+    return [arrow_array(_in_spark(c), [_stored(row.get(c.name)) for row in rows]) for c in columns]
+
+
+def _in_spark(column: Column) -> Column:
+    return Column(column.name, "object", fields=IMAGE_FIELDS) if column.type == "image" else column
+
+
+def _stored(value: Any) -> Any:
+    return {"digest": value.digest, "content": value.content} if isinstance(value, Image) else value
+
+
 def with_nulls(rows: DataFrame, columns: Sequence[Column]) -> DataFrame:
-    return rows.selectExpr("*", *(f"CAST(NULL AS {type_of(c)}) AS {name(c.name)}" for c in columns))
+    return rows.selectExpr(
+        "*", *(f"CAST(NULL AS {type_of(_in_spark(c))}) AS {name(c.name)}" for c in columns)
+    )
 
 
 def _mapped(
@@ -118,9 +134,8 @@ def _map_batches(
     for batch in batches:
         found = batch.select([*reads, "_is_mapped"]).to_pylist()
         results = [function(json_value(row)) if row.pop("_is_mapped") else {} for row in found]
-        added = [arrow_array(c, [result.get(c.name) for result in results]) for c in adds]
         names = [*batch.schema.names, *(column.name for column in adds)]
-        yield pa.RecordBatch.from_arrays([*batch.columns, *added], names)
+        yield pa.RecordBatch.from_arrays([*batch.columns, *arrays(adds, results)], names)
 
 
 def _call(step: PythonStep, values: Values) -> Values:

@@ -6,23 +6,26 @@ Spark's own reader of whole files would skip an empty one in silence.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 
 from ..core.columns import Column, Values
 from ..core.rows import Row
 from ..io.documents import DocumentSource
 from ..io.naming import local_files
-from ..io.parquet_format import arrow_array
-from .executors import UNREAD, Batches, on_executors, with_nulls
+from .executors import UNREAD, Batches, arrays, on_executors, with_nulls
+from .run import Run
 
 FILES_A_TASK = 8
 MOST_TASKS = 4096
 
 
-def read_files(spark: SparkSession, source: DocumentSource, columns: Sequence[Column]) -> DataFrame:
+def read_files(run: Run, source: DocumentSource) -> DataFrame:
     """One row for each file. `_unread` says what is wrong with a file that gives no good row."""
+    spark, columns = run.spark, run.job.input
     files = source.files(local_files)
     tasks = min(1 + len(files) // FILES_A_TASK, MOST_TASKS)
     listed = spark.createDataFrame([(file,) for file in files], "_file STRING").repartition(tasks)
@@ -34,10 +37,14 @@ def read_files(spark: SparkSession, source: DocumentSource, columns: Sequence[Co
 def _read(source: DocumentSource, columns: Sequence[Column], batches: Batches) -> Batches:
     every = (*columns, UNREAD)
     for batch in batches:
-        for row in source.read_all(batch["_file"].to_pylist(), partial(open, mode="rb"), columns):
-            values = _values(row, columns)
-            arrays = [arrow_array(column, [values.get(column.name)]) for column in every]
-            yield pa.RecordBatch.from_arrays(arrays, [column.name for column in every])
+        files = batch["_file"].to_pylist()
+        for row in source.read_all(files, _open, columns):
+            found = arrays(every, [_values(row, columns)])
+            yield pa.RecordBatch.from_arrays(found, [column.name for column in every])
+
+
+def _open(file: str) -> IO[bytes]:
+    return Path(file).open("rb")
 
 
 def _values(row: Row, columns: Sequence[Column]) -> Values:

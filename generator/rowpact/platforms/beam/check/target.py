@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from rowpact.job.job import Job
-from rowpact.job.local_rows import check_documents
+from rowpact.job.local_rows import check_documents, check_named_columns
 from rowpact.platforms.beam.check.cloud import check_cloud
 from rowpact.platforms.beam.check.dataflow import check_dataflow
 from rowpact.platforms.beam.check.images import check_images
@@ -14,12 +14,11 @@ from rowpact.platforms.beam.places import kinds, places
 from rowpact.platforms.beam.spec.engines import OpenAIEngine
 from rowpact.platforms.beam.spec.target import BeamTarget
 from rowpact.platforms.variables import as_glob, may_be_inside
-from rowpact.runtime.core.columns import fold_name
 from rowpact.runtime.io.naming import matches, split_glob
 from rowpact.spec.delta import DeltaSource
 from rowpact.spec.files import FileSource, FilesSource, InlineSource, RecordSource, TextSource
 from rowpact.spec.problems import Problem
-from rowpact.spec.values import check_row, unknown_column
+from rowpact.spec.values import check_row
 
 
 def check(job: Job[BeamTarget]) -> Iterator[Problem]:
@@ -47,20 +46,7 @@ def _check_source(job: Job[BeamTarget]) -> Iterator[Problem]:
     if isinstance(source, FilesSource):
         yield from check_documents(job, source)
     if isinstance(source, RecordSource):
-        for name in source.columns:
-            if name not in columns:
-                yield unknown_column(name, columns, job.key_path("source", "columns", name), True)
-        for name in source.may_lack:
-            path = job.key_path("source", "may_lack")
-            if name not in columns:
-                yield unknown_column(name, columns, path)
-            elif not columns[name].nullable:
-                yield Problem(path, f"the source may lack `{name}` only if it is `nullable`")
-        seen: dict[str, str] = {}
-        for name in (name for name in columns if name not in source.columns):
-            if (other := seen.setdefault(fold_name(name), name)) != name:
-                message = f"`{name}` and `{other}` match the same header: name both in `columns`"
-                yield Problem(job.key_path("source"), message, at_key=True)
+        yield from check_named_columns(job, source)
 
 
 def _check_places(job: Job[BeamTarget]) -> Iterator[Problem]:

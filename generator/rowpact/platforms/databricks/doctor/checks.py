@@ -132,14 +132,21 @@ class Workspace:
                 return not_tried(check.subject, why, compute.NAME_A_WAREHOUSE)
             return check
 
-        checks = [query(Check("source query", self._read_source, SOURCE_FIX, slow=True), "source")]
+        checks = []
+        if self.job.target.source.type == "table":
+            reading = Check("source query", self._read_source, SOURCE_FIX, slow=True)
+            checks.append(query(reading, "source"))
         for step in self.job.steps:
             call = Check(f"step {step.name}", partial(self._ask, step), MODEL_FIX, slow=True)
             checks.append(query(call, f"model of {step.name}"))
         return checks
 
     def _check_source(self) -> str:
-        name = self.job.target.source.name
+        source = self.job.target.source
+        if source.type == "files":
+            self.grants.require("volume", source.volume, "READ VOLUME")
+            return f"{self.grants.principal} may read the volume {source.volume}"
+        name = source.name
         if name.startswith("hive_metastore."):
             raise Unchecked(f"{name} is outside Unity Catalog", "see the source query below")
         if not (table := self._table(name)):

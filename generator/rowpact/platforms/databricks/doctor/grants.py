@@ -92,6 +92,8 @@ class Grants:
         if kind == "model_service":
             service = self.client.ai_gateway.get_model_service(f"model-services/{name}")
             return service.effective_owner or ""
+        if kind == "volume":
+            return self.client.volumes.read(name).owner or ""
         if kind == "catalog":
             return self.client.catalogs.get(name).owner or ""
         if kind == "schema":

@@ -108,6 +108,11 @@ def delete(client: WorkspaceClient, job: DatabricksJob, name: str, say: Say) -> 
 
 def measure(client: WorkspaceClient, job: DatabricksJob, rows: int, say: Say) -> dict[str, Any]:
     """Time every step on a sample of the source, and write nothing."""
+    has_images = any(column.type == "image" for column in job.input)
+    if has_images or job.target.source.type == "files" or not job.has_only_model_steps:
+        raise RunStopped(
+            "measure takes only prompts on the text of a table: time a run with `limit` instead"
+        )
     warehouse = Warehouse(client, warehouse_id(client, job))
     say("Counting the source.")  # Also starts the warehouse, before the clock does.
     source = source_clauses(job, job.target.limit)

@@ -15,20 +15,21 @@ import click
 from rowpact.console.progress import PlainLines, progress_display
 from rowpact.job.local_rows import file_rows
 from rowpact.platforms.base import RunOptions
+from rowpact.platforms.databricks.flow import fans_out
 from rowpact.platforms.databricks.reports import summary
 from rowpact.platforms.databricks.smoke.endpoints import ModelEndpoints
 from rowpact.platforms.databricks.smoke.run import (
     local_workspace,
+    on_a_local_table,
     output_rows,
     reject_rows,
-    without_where,
 )
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables
 from rowpact.platforms.stand_in import keras_model
 from rowpact.runtime.core.engine import Model, RunStopped
 from rowpact.runtime.core.gate import refusal
 from rowpact.runtime.core.rows import reject_record
-from rowpact.runtime.core.steps import Step, withheld_columns
+from rowpact.runtime.core.steps import Step
 from rowpact.runtime.core.summary import Summary
 from rowpact.runtime.engines.keras.model import KerasModel
 from rowpact.runtime.io.jsonl_format import Jsonl
@@ -47,17 +48,15 @@ def run_locally(job: DatabricksJob, options: RunOptions) -> Summary:
     if options.input.resolve() in (output.resolve(), rejects.resolve()):
         raise RunStopped(f"the run would replace {options.input}: copy it elsewhere first")
     # A typed table cannot hold a row that the file's reader refuses, so the job never sees those.
-    rows = list(file_rows(options.input, job.input))
-    unread = [
-        reject_record(row, withheld_columns(job.input, job.steps)) for row in rows if row.reject
-    ]
+    rows = list(file_rows(options.input, job.input, like=job.target.source))
+    unread = [reject_record(row, job.withheld) for row in rows if row.reject]
     counts = {"rows_in": len(rows), "rows_out": len(rows) - len(unread)}
     if unread and (why := refusal(counts, job.spec.quality.max_reject_rate, True)):
         _write(rejects, unread)
         raise RunStopped(f"{why}. One says: {unread[0]['detail']}")
-    if job.target.source.where:
+    if job.target.where:
         click.echo(f"`where` is not applied to {options.input}.", err=True)
-    job = _in_small_chunks(without_where(job), len(rows))
+    job = _in_small_chunks(on_a_local_table(job), len(rows))
     models = {step.name: _model(job, step, options.model) for step in job.steps}
     if KerasModel(preset=EMBEDDING_MODEL) in models.values():
         job = _with_small_vectors(job)
@@ -70,7 +69,9 @@ def run_locally(job: DatabricksJob, options: RunOptions) -> Summary:
             endpoints := ModelEndpoints(job, models, answered), options.verbose, kept
         ) as workspace,
     ):
-        workspace.load(tables.source, job.input, [row.values for row in rows if not row.reject])
+        workspace.load(
+            job.target.source_name, job.input, [row.values for row in rows if not row.reject]
+        )
         try:
             counts = workspace.run(job, retry_rejects=options.retry_rejects, prune=options.prune)
         except KeyboardInterrupt:
@@ -103,7 +104,8 @@ def _model(job: DatabricksJob, step: Step, chosen: str | None) -> Model:
 def _in_small_chunks(job: DatabricksJob, rows: int) -> DatabricksJob:
     """A chunk that takes Databricks minutes would take this machine hours."""
     workspace = job.target.databricks.model_copy(update={"chunk_size": LOCAL_CHUNK})
-    changes = {"databricks": workspace, "max_calls": min(job.target.max_calls, rows)}
+    most_calls = job.target.max_calls if fans_out(job) else min(job.target.max_calls, rows)
+    changes = {"databricks": workspace, "max_calls": most_calls}
     return replace(job, target=job.target.model_copy(update=changes))
 
 

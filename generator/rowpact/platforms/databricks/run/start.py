@@ -1,6 +1,7 @@
 """Run a generated Databricks job, in its workspace or on this machine."""
 
 from rowpact.console.errors import WrongCall, require
+from rowpact.job.local_rows import source_extras
 from rowpact.platforms.base import RunOptions
 from rowpact.platforms.databricks.reports import summary
 from rowpact.platforms.databricks.script import job_parameters
@@ -19,7 +20,7 @@ def run(job: DatabricksJob, options: RunOptions) -> Summary:
 
 
 def _run_here(job: DatabricksJob, options: RunOptions) -> Summary:
-    require("spark", "keras")
+    require("spark", "keras", *job.step_extras, *source_extras(job))
     from rowpact.platforms.databricks.run.local import run_locally
 
     return run_locally(job, options)

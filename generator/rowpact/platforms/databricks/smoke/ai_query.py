@@ -23,6 +23,18 @@ Endpoints = Callable[[str, Mapping[str, Any], str | None, Sequence[str]], Sequen
 _shared: list[Endpoints] = []
 
 
+class WithFile(str):
+    """The text of a request that has a file too."""
+
+    file: bytes
+
+    @classmethod
+    def of(cls, text: str, file: bytes) -> "WithFile":
+        request = cls(text)
+        request.file = file
+        return request
+
+
 def register_ai_query(spark: Any, endpoints: Endpoints, shape: str, vectors: bool) -> None:
     """A function has one return type, so unless all answers are `vectors`, those are JSON text."""
     from pyspark.sql.pandas.functions import arrow_udf
@@ -38,9 +50,12 @@ def register_ai_query(spark: Any, endpoints: Endpoints, shape: str, vectors: boo
         failOnError: pa.Array = None,
         modelParameters: pa.Array = None,
         responseFormat: pa.Array = None,
+        files: pa.Array = None,
     ) -> pa.Array:
         requests = request.to_pylist()
         asked = [text for text in requests if text is not None]
+        if files is not None:
+            asked = list(map(WithFile.of, asked, files.filter(request.is_valid()).to_pylist()))
         settings = (
             c[0].as_py() if c else None for c in (endpoint, modelParameters, responseFormat)
         )

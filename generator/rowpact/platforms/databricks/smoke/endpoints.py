@@ -9,9 +9,11 @@ from rowpact.platforms.databricks.ai_query import (
     model_parameters,
     response_format,
 )
+from rowpact.platforms.databricks.smoke.ai_query import WithFile
 from rowpact.platforms.databricks.tables import DatabricksJob
 from rowpact.runtime.core.engine import Answer, Engine, Model, Request
 from rowpact.runtime.core.steps import Step
+from rowpact.runtime.io.images import prepared
 
 
 class ModelEndpoints:
@@ -42,6 +44,8 @@ class ModelEndpoints:
             if (model := self.models[step.name]) not in self.engines:
                 self.engines[model] = model.load()
             requests = [Request(str(self.calls + n), text) for n, text in enumerate(prompts)]
+            if step.images:
+                requests = list(map(_with_image, requests, texts))
             self.calls += len(requests)
             answers = {}
             for key, answer in self.engines[model].answer(task, requests):
@@ -66,6 +70,13 @@ class ModelEndpoints:
             if call == (endpoint, parameters, schema) and texts[0].startswith(step.task.preamble()):
                 fitting.append(step)
         return max(fitting, key=lambda step: len(_opening(step, texts[0])))
+
+
+def _with_image(request: Request, text: str) -> Request:
+    """The text does not say where its image stood, so the image comes first."""
+    assert isinstance(text, WithFile)
+    image = prepared(text.file)
+    return Request(request.key, f"{image!r}{request.prompt}", (image,))
 
 
 def _opening(step: Step, request: str) -> str:

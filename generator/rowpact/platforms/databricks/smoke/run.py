@@ -13,11 +13,14 @@ from rowpact.platforms.databricks.smoke.ai_query import in_this_process, registe
 from rowpact.platforms.databricks.smoke.endpoints import ModelEndpoints
 from rowpact.platforms.databricks.smoke.sail import sail_session
 from rowpact.platforms.databricks.smoke.workspace import LocalWorkspace
+from rowpact.platforms.databricks.spec import TableSource
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables
 from rowpact.platforms.samples import SMOKE_ROWS, made_rows
 from rowpact.platforms.stand_in import StandInModel
 from rowpact.runtime.core.columns import Values
 from rowpact.runtime.io.parquet_format import json_value
+
+FILES_TABLE = "main.rowpact.files"
 
 
 def smoke(job: DatabricksJob, verbose: bool = False) -> Outcome:
@@ -25,10 +28,10 @@ def smoke(job: DatabricksJob, verbose: bool = False) -> Outcome:
     rows = made_rows(job, min(SMOKE_ROWS, job.target.max_calls or 1))
     if keys:  # A key with few values would fail the gate.
         rows = list({json.dumps([row[key] for key in keys]): row for row in rows}.values())
-    job, tables = without_where(job), Tables.of(job)
+    job = on_a_local_table(job)
     endpoints = ModelEndpoints(job, {step.name: StandInModel() for step in job.steps})
     with local_workspace(endpoints, verbose) as workspace:
-        workspace.load(tables.source, job.input, rows)
+        workspace.load(job.target.source_name, job.input, rows)
         workspace.run(job)
         count = min(len(rows), job.target.limit or len(rows))
         return Outcome(count, output_rows(workspace, job), reject_rows(workspace, job))
@@ -47,9 +50,10 @@ def local_workspace(
             endpoints.stopped = True
 
 
-def without_where(job: DatabricksJob) -> DatabricksJob:
-    """`where` may use columns that only the real table has."""
-    source = job.target.source.model_copy(update={"where": None})
+def on_a_local_table(job: DatabricksJob) -> DatabricksJob:
+    """A table stands in for a volume too. `where` may use columns that only the real table has."""
+    name = FILES_TABLE if job.target.source.type == "files" else job.target.source_name
+    source = TableSource(type="table", name=name)
     return replace(job, target=job.target.model_copy(update={"source": source}))
 
 
