@@ -1,6 +1,7 @@
 """Time one night against a long history and against none: python -m benchmarks.nightly
 
-The model costs nothing. Half of the night's rows are new, and half were answered long ago.
+The model costs nothing. Half of the night's rows are new, and half have answers that are
+spread over all of the history's files.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from benchmarks.beam_scale import FREE_MODEL, review, timed
@@ -29,15 +31,15 @@ main(["plan"])
 """
 
 
-def write_history(folder: Path, line: str, numbers: range) -> None:
-    """One compacted file of other rows' answers, each like this real one."""
+def write_history(folder: Path, line: str, numbers: range, real: list[bytes]) -> None:
+    """One compacted file of other rows' answers, each like `line`, with some real ones among them."""
     lines = (
         line.replace("KEY", digest(f"key {n}"))
         .replace("INPUTS", digest(f"inputs {n}"))
         .replace("ROW", digest(f"row {n}"))
         for n in numbers
     )
-    content, index = indexed(["".join(lines).encode()])
+    content, index = indexed(["".join(lines).encode(), *real])
     path = new_file(str(folder))
     Path(path).write_bytes(content)
     Path(index_path(path)).write_bytes(index)
@@ -50,11 +52,14 @@ def add_history(project: Project, answers: int) -> None:
         [real._replace(key="KEY", inputs="INPUTS", source_rows=("ROW",))]
     ).decode()
     each = MERGED_BYTES // (len(line) + 85)
+    real_lines = [encode_entries([entry]) for entry in project.entries]
+    shutil.rmtree(folder)
+    folder.mkdir()
     # In other processes, since a child's peak memory starts from its parent's.
     with ProcessPoolExecutor(2) as writers:
         files = [range(start, min(start + each, answers)) for start in range(0, answers, each)]
-        for written in [writers.submit(write_history, folder, line, numbers) for numbers in files]:
-            written.result()
+        spread = [real_lines[index :: len(files)] for index in range(len(files))]
+        list(writers.map(partial(write_history, folder, line), files, spread))
 
 
 def night(project: Project, command: str, repeats: int) -> tuple[float, float]:

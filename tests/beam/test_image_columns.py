@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import write_deltalake
 
-from rowpact.runtime.core.executor import Call
+from rowpact.runtime.core.asking import Call
 from rowpact.runtime.io.images import prepared
 from tests.dataflow.targets import as_stream, on_dataflow
 from tests.support.pictures import plain

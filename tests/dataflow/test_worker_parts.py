@@ -23,9 +23,10 @@ from rowpact.runtime.beam.streaming.watch import Watch
 from rowpact.runtime.cloud import gpus, secrets
 from rowpact.runtime.cloud.gated_model import GatedKerasModel
 from rowpact.runtime.cloud.openai_model import SecretOpenAIModel
+from rowpact.runtime.core.asking import Call
 from rowpact.runtime.core.columns import Column
 from rowpact.runtime.core.engine import Answer, Request, RunStopped, Task, Unavailable
-from rowpact.runtime.core.executor import Call, Executor
+from rowpact.runtime.core.executor import Executor
 from rowpact.runtime.core.rows import REJECT_COLUMNS
 from rowpact.runtime.core.steps import Step
 from tests.dataflow.targets import whole_rejects

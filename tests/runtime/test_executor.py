@@ -158,6 +158,7 @@ ENTRIES = st.builds(
     | st.sampled_from(["\ud83d", "a\r\n\u2028", f'"key": "{digest("1")}"']),
     status=st.just("ok"),
     source_rows=st.lists(st.text(max_size=3), max_size=2).map(tuple),
+    confidence=st.none() | st.floats(0, 1),
 )
 
 

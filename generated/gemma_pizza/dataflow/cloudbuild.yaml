@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:e685c9cf53ec"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:5eb9b1d9d614"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:e685c9cf53ec"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:5eb9b1d9d614"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

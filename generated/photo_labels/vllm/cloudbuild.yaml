@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:efd7333ccd3f"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:b4ebea2b31e2"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:efd7333ccd3f"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:b4ebea2b31e2"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

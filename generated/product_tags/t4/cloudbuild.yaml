@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:2c60e3206198"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:66cc72f812dd"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:2c60e3206198"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:66cc72f812dd"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:c6c50f2aa785"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:0dc794636a96"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:c6c50f2aa785"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:0dc794636a96"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

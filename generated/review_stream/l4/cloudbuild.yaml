@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:b73bb3b9bb4e"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:70b373bff9d2"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:b73bb3b9bb4e"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:70b373bff9d2"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -11,9 +11,10 @@ from apache_beam.ml.inference.base import RunInference
 from apache_beam.options.pipeline_options import WorkerOptions
 from apache_beam.pvalue import AsIter, AsSingleton
 
+from ..core.asking import Call, Reply, trial_calls
 from ..core.cost import Budget
 from ..core.engine import Model
-from ..core.executor import Call, Executor, Reply, trial_calls
+from ..core.executor import Executor
 from ..core.gate import TRIAL_CALLS, cause_of_calls, check_budget
 from ..core.keeping import check_matching
 from .batch import Batch, Run

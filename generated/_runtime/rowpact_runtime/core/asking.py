@@ -1,9 +1,60 @@
-"""Get an answer to every request from an engine that may fail on some."""
+"""Calls and their replies. Every call gets one, from an engine that may fail on some."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
+from heapq import nsmallest
+from typing import NamedTuple
 
+from .columns import Image
+from .cost import CHARACTERS_A_TOKEN
 from .engine import Answer, Engine, Request, RunStopped, TooSlow, canary_for
+from .gate import TRIAL_CALLS
+from .ledger import Entry
 from .steps import Step
+
+
+class Call(NamedTuple):
+    """A request that the ledger cannot answer, with what its entry will say of its rows."""
+
+    key: str
+    prompt: str
+    inputs: str
+    source_rows: list[str]
+    failed_before: bool
+    images: tuple[Image, ...] = ()
+    allowance: float = math.inf  # Its share of `max_cost`.
+
+    def reply(self, entry: Entry) -> "Reply":
+        return Reply(entry, self.failed_before, self.characters)
+
+    @property
+    def characters(self) -> int:
+        """The length of a text that would cost about as much as the prompt and its images."""
+        if not self.images:
+            return len(self.prompt)
+        return len(self.prompt) + CHARACTERS_A_TOKEN * sum(i.estimated_tokens for i in self.images)
+
+    @property
+    def request(self) -> Request:
+        return Request(self.key, self.prompt, self.images)
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it holds."""
+        return len(self.prompt) + sum(len(image.content) for image in self.images)
+
+
+class Reply(NamedTuple):
+    """What came of a call."""
+
+    entry: Entry
+    failed_before: bool = False
+    prompt_characters: int = 0
+
+
+def trial_calls(calls: Iterable[Call]) -> list[Call]:
+    """The calls to make first. Keys are hashes, so the lowest are a fair sample."""
+    return nsmallest(TRIAL_CALLS, calls, key=lambda call: (call.failed_before, call.key))
 
 
 def answers(step: Step, engine: Engine, requests: list[Request]) -> Iterator[tuple[str, Answer]]:

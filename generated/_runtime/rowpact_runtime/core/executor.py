@@ -5,23 +5,21 @@ answer is judged, and served to every row that made the request. `Executor.run` 
 rows in memory. A Beam batch calls the same methods, with shuffles between them.
 """
 
-import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from heapq import nsmallest
 from itertools import chain
 from typing import NamedTuple
 
-from .asking import answers, answers_again
-from .columns import Image, Values
-from .cost import CHARACTERS_A_TOKEN, estimated_tokens
+from .asking import Call, Reply, answers, answers_again
+from .columns import Values
+from .cost import estimated_tokens
 from .doubts import may_be_cut
 from .engine import Answer, Engine, Model, Request, names_context_limit
 from .fingerprint import Fingerprint
-from .gate import TRIAL_CALLS, check_trial
+from .gate import check_trial
 from .identity import digest, request_for
 from .ledger import Entry, Namespaces, timestamp
 from .rows import Row, answered, skipped
@@ -36,45 +34,6 @@ class Waiting(NamedTuple):
 
     key: str
     row: Row
-
-
-class Call(NamedTuple):
-    """A request that the ledger cannot answer, with what its entry will say of its rows."""
-
-    key: str
-    prompt: str
-    inputs: str
-    source_rows: list[str]
-    failed_before: bool
-    images: tuple[Image, ...] = ()
-    allowance: float = math.inf  # Its share of `max_cost`.
-
-    def reply(self, entry: Entry) -> "Reply":
-        return Reply(entry, self.failed_before, self.characters)
-
-    @property
-    def characters(self) -> int:
-        """The length of a text that would cost about as much as the prompt and its images."""
-        if not self.images:
-            return len(self.prompt)
-        return len(self.prompt) + CHARACTERS_A_TOKEN * sum(i.estimated_tokens for i in self.images)
-
-    @property
-    def request(self) -> Request:
-        return Request(self.key, self.prompt, self.images)
-
-    @property
-    def size(self) -> int:
-        """About how many bytes it holds."""
-        return len(self.prompt) + sum(len(image.content) for image in self.images)
-
-
-class Reply(NamedTuple):
-    """What came of a call."""
-
-    entry: Entry
-    failed_before: bool = False
-    prompt_characters: int = 0
 
 
 class Tokens(NamedTuple):
@@ -362,11 +321,6 @@ class Executor:
             model=entry.model or self.model_name,
             target=self.target,
         )
-
-
-def trial_calls(calls: Iterable[Call]) -> list[Call]:
-    """The calls to make first. Keys are hashes, so the lowest are a fair sample."""
-    return nsmallest(TRIAL_CALLS, calls, key=lambda call: (call.failed_before, call.key))
 
 
 def by_key(entries: Iterable[Entry]) -> dict[str, list[Entry]]:

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
+from .asking import Call, Reply
 from .engine import RunStopped
-from .executor import Call, Executor, Reply
+from .executor import Executor
 from .fingerprint import Fingerprint
 from .ledger import Entry, LastRun
 from .steps import Reject, Step, without_thinking

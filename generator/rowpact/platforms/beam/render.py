@@ -190,6 +190,11 @@ def _metadata(job: Job[BeamTarget]) -> str:
         for name, (label, text) in BATCH_PARAMETERS.items()
         if not job.target.streams
     ]
+    if not job.target.streams and any(step.keeps for step in job.steps):
+        text = "Steps that keep no answer of their earlier versions, with commas between."
+        parameters.append(
+            {"name": "ask_again", "label": "Ask again", "helpText": text, "isOptional": True}
+        )
     parameters += [_parameter(job, variable) for variable in job.variables]
     metadata = {
         "name": f"{job.name} ({job.target_name})",

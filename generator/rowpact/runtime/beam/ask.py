@@ -11,9 +11,10 @@ import apache_beam as beam
 from apache_beam.pvalue import AsIter, TaggedOutput
 from apache_beam.transforms.window import GlobalWindows
 
+from ..core.asking import Call
 from ..core.columns import Values
 from ..core.engine import Model
-from ..core.executor import Call, Executor, Known, Settled, Waiting
+from ..core.executor import Executor, Known, Settled, Waiting
 from ..core.identity import digest
 from ..core.keeping import as_asked, kept_replies
 from ..core.ledger import Entry

@@ -78,7 +78,8 @@ def _wait(result: Any, cloud: GoogleCloudOptions, flags: Flags) -> None:
     except (Exception, KeyboardInterrupt) as error:
         raise RunStopped(f"stopped waiting, but the job may still be running: {link}") from error
     if result.state != PipelineState.DONE:
-        raise RunStopped(f"the job ended as {result.state} ({link}): {cause}")
+        with AT_END:  # The job may have died before it could record its failure.
+            raise RunStopped(f"the job ended as {result.state} ({link}): {cause}")
     _report("Finished", cloud, result.job_id(), flags)
 
 

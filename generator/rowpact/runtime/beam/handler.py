@@ -9,9 +9,10 @@ from typing import Any
 
 from apache_beam.ml.inference.base import ModelHandler
 
+from ..core.asking import Call, Reply
 from ..core.cost import check_spending
 from ..core.engine import Model, RunStopped
-from ..core.executor import Call, Executor, Reply
+from ..core.executor import Executor
 from ..core.ledger import Entry
 from .batch import Batch
 from .engines import engine_for

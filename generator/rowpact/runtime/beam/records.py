@@ -119,7 +119,7 @@ def _record_failure(batch: Batch, flags: Flags, cause: str) -> None:
         return  # The run got as far as to say how it ended.
     else:
         record = _with_steps(record, batch, _spending(batch, record.id))
-    flags.report(summary=end_record(batch, record, cause).figures())
+    flags.report(summary=end_record(batch, record, record.cause or cause).figures())
 
 
 def _started(batch: Batch, flags: Flags) -> Summary:

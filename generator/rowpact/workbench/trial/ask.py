@@ -13,9 +13,10 @@ from rich.progress import Progress
 from rowpact.console.progress import PlainLines
 from rowpact.job.job import Job
 from rowpact.job.stages import Stage
+from rowpact.runtime.core.asking import Call, Reply, trial_calls
 from rowpact.runtime.core.cost import Budget, check_spending
 from rowpact.runtime.core.engine import Answer, Engine, Model
-from rowpact.runtime.core.executor import Call, Executor, Known, Reply, trial_calls
+from rowpact.runtime.core.executor import Executor, Known
 from rowpact.runtime.core.gate import check_budget
 from rowpact.runtime.core.rows import Row
 from rowpact.runtime.core.steps import Step

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from rowpact.job.job import Job
 from rowpact.platforms.registry import capabilities_of
+from rowpact.runtime.core.asking import Call, Reply
 from rowpact.runtime.core.engine import Model
-from rowpact.runtime.core.executor import Call, Executor, Known, Reply
+from rowpact.runtime.core.executor import Executor, Known
 from rowpact.runtime.core.keeping import check_matching, kept_replies
 from rowpact.runtime.core.ledger import RUNS, STDOUT, Entry, LastRun, Namespaces
 from rowpact.runtime.core.steps import Step

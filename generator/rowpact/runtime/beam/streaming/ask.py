@@ -11,8 +11,9 @@ import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.ml.inference.base import ModelHandler, RunInference
 
+from ...core.asking import Call
 from ...core.engine import Engine, Model
-from ...core.executor import Call, Executor
+from ...core.executor import Executor
 from ...core.rows import Row
 from ...core.steps import Step
 from ..engines import engine_for

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 
+from ...core.asking import Call, Reply
 from ...core.engine import Engine
-from ...core.executor import Call, Reply
 
 FULL = 256
 
