@@ -1,5 +1,7 @@
 """The entry point. It imports only the command that was asked for."""
 
+import atexit
+import gc
 import io
 import pkgutil
 import sys
@@ -53,6 +55,10 @@ def main() -> None:
 
     Exit status: 0 fine, 1 a run or a check failed, 2 a wrong call or spec.
     """
+    # Commands make many small objects and few cycles. Looking for those took a fifth of the time
+    # of a short command, much of it while Python was shutting down.
+    gc.set_threshold(100_000, 50, 100)
+    atexit.register(gc.freeze)
     # Reports hold users' text, which the locale's own encoding may not have.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -35,12 +36,27 @@ def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*\[\]<>|#&~$]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.split()))
 
 
+class _OptionalCache(jinja2.FileSystemBytecodeCache):
+    def dump_bytecode(self, bucket: Any) -> None:
+        with suppress(OSError):  # A full disk only makes the next command slower.
+            super().dump_bytecode(bucket)
+
+
+def _compiled_templates() -> jinja2.BytecodeCache | None:
+    """Compiling is a third of `generate`. Jinja keeps the result in a private temporary folder."""
+    try:
+        return _OptionalCache(pattern="rowpact-%s.cache")
+    except (OSError, RuntimeError):
+        return None
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
         undefined=jinja2.StrictUndefined,
         auto_reload=False,
+        bytecode_cache=_compiled_templates(),
         keep_trailing_newline=True,
         lstrip_blocks=True,
         trim_blocks=True,

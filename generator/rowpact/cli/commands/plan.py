@@ -1,4 +1,3 @@
-import gc
 import sys
 from pathlib import Path
 
@@ -72,8 +71,6 @@ def command(
     require(*(["keras"] if tokenizer else extras_for(own_models(job))))
     planner = Planner(job, keras_model(tokenizer) if tokenizer else None, retry_rejects)
     price = None if price_in is None else Price(price_in, price_out or 0)
-    # Millions of small containers come and go, and none of them is in a cycle.
-    gc.set_threshold(100_000, 50, 100)
     with progress_display() as display:
         display.add_task("Counting the calls and tokens", total=None)
         plan = with_identity(job, lambda: limited_rows(job, file), planner.plan)
