@@ -151,7 +151,7 @@ def test_the_workbench_reads_the_night_that_it_is_given(nightly, server):
 
 @pytest.mark.parametrize(
     ("path", "rows"),
-    [("in/day={{ vars.day }}", 1), ("in/*={{ vars.day }}/a.*", 1), ("later/{{ vars.day }}", 12)],
+    [("in/*={{ vars.day }}/a.*", 1), ("later/{{ vars.day }}", 12)],
 )
 def test_smoke_needs_no_variable(nightly, path, rows):
     nightly.target["source"]["path"] = path

@@ -45,7 +45,9 @@ def test_the_commands_of_the_page(tmp_path, server):
     assert [row["id"] for row in rows] == [*range(101, 109)]
     assert {row["id"] for row in rows if row["team"] == "delivery"} == {102, 104, 106}
     assert server.asked["My parcel is a week late."] == 1  # Two days have it, and one ran twice.
-    assert "2026-12-03" in printed["runs"]
+    assert re.search(
+        r"failed +day=2026-12-04.*succeeded +day=2026-12-03", printed["runs"], re.DOTALL
+    )
 
     # Both days are there, in case midnight comes during the test.
     today = datetime.now(ZoneInfo("Europe/Paris")).date()
