@@ -164,7 +164,7 @@ def test_a_backfill_stops_at_a_failure_and_says_how_to_go_on(nightly, server):
     result = nightly.cli("run", "--var=day=2026-12-02..2026-12-04", "--json")
     report = json.loads(result.stdout)
     assert (result.exit_code, report["status"]) == (1, "failed")
-    assert [(run["vars"]["day"], run["status"]) for run in report["runs"]] == [
+    assert [(run["variables"]["day"], run["status"]) for run in report["runs"]] == [
         ("2026-12-02", "succeeded"),
         ("2026-12-03", "failed"),
     ]

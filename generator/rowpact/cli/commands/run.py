@@ -120,7 +120,7 @@ def _run_days(job: "Job", options: "RunOptions", backfill: "Backfill", as_json: 
             result = platform_of(job).run(job, chosen)
         except (Exception, KeyboardInterrupt) as error:
             rest = backfill.argument_from(values)
-            reports.append({"vars": values} | _failure_report(error))
+            reports.append({"variables": values} | _failure_report(error))
             if as_json:
                 cause = reports[-1]["cause"]
                 echo_json({"status": "failed", "cause": cause, "resume": rest, "runs": reports})
@@ -129,7 +129,7 @@ def _run_days(job: "Job", options: "RunOptions", backfill: "Backfill", as_json: 
                 raise RunStopped(f"{error}\n{advice}") from None
             click.echo(advice, err=True)
             raise
-        reports.append({"vars": values} | _report(result, chosen))
+        reports.append({"variables": values} | _report(result, chosen))
         if not as_json:
             _show(result)
     if as_json:
