@@ -147,7 +147,7 @@ class BigQuery:
     def after_query(self, configuration):
         """The emulator names a table of results, as BigQuery does, but does not make it."""
         query = configuration["query"]
-        if not configuration.get("dryRun"):
+        if not configuration.get("dryRun") and not query["query"].startswith("MERGE"):
             results = bigquery.TableReference.from_api_repr(query["destinationTable"])
             self.client.create_dataset(results.dataset_id, exists_ok=True)
             self.sql(f"CREATE TABLE `{results}` AS {query['query']}")

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:b4ebea2b31e2"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:23b182668929"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:b4ebea2b31e2"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:23b182668929"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -114,7 +114,7 @@ def delta_source(job: Job, source: DeltaSource) -> Any:
     """The runtime's reader, with the run's variables in its `where`."""
     from rowpact.runtime.io import delta_source as runtime
 
-    reader = runtime.DeltaSource(source.path, **reader_arguments(source))
+    reader = runtime.DeltaSource(source.path, limit=job.target.limit, **reader_arguments(source))
     if REFERENCE.search(source.where or ""):
         return reader.bound(job.run_values(), {v.name: v.type for v in job.variables})
     return reader

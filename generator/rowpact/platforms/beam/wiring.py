@@ -101,7 +101,7 @@ def _source(job: Job[BeamTarget]) -> tuple[Any, Call]:
         return inline_source(job, source), Call("beam.read_inline", "ReadInline", (SOURCE, INPUT))
     stated = reader_arguments(job.target.source).items()  # type: ignore[arg-type]
     options = {k: v for k, v in stated if k not in ("table", "subscription", "latency")}
-    if isinstance(source, BigQuerySource | FilesSource) and job.target.limit:
+    if isinstance(source, BigQuerySource | DeltaSource | FilesSource) and job.target.limit:
         options["limit"] = job.target.limit
     if isinstance(source, FilesSource) and job.target.dataflow:
         options["threads"] = 2  # Dataflow keeps each core busy. One thread fetches as one reads.

@@ -17,7 +17,7 @@ class ReadDelta(beam.PTransform):
         self.source, self.columns = source, columns
 
     def expand(self, pipeline: Any) -> Any:
-        next(self.source.rows(self.columns), None)  # A wrong path or `where` stops the launch.
+        next(self.source.scan(self.columns), None)  # A wrong path or `where` stops the launch.
         return pipeline | beam.Impulse() | "Scan" >> beam.FlatMap(_rows, self.source, self.columns)
 
 

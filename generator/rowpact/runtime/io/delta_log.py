@@ -28,10 +28,17 @@ def arrow_schema(table: DeltaTable) -> Any:
     return pa.schema(table.schema().to_arrow())
 
 
-def batches(table: DeltaTable, names: Sequence[str], where: str | None = None) -> Iterator[Any]:
+def batches(
+    table: DeltaTable, names: Sequence[str], where: str | None = None, size: int = 8192
+) -> Iterator[Any]:
     """Some columns of the rows that match, from only the files whose statistics allow a match."""
     schema = pa.schema([arrow_schema(table).field(name) for name in names])
-    for batch in table.scan(list(names), where):
+    # One thread gives the same order every time, and holds few batches.
+    settings = {
+        "datafusion.execution.target_partitions": 1,
+        "datafusion.execution.batch_size": size,
+    }
+    for batch in table.scan(list(names), where, settings):
         # A scan gives text as views, for which Arrow has no joins.
         yield pa.record_batch(batch).cast(schema)
 

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from heapq import nsmallest
+from operator import attrgetter
 
 from ..core.columns import Column, Values
 from ..core.engine import RunStopped
@@ -10,13 +12,14 @@ from ..core.identity import digest
 from ..core.rows import Place, Row, checked_row
 from ..core.variables import VariableType, filled
 from .delta_log import arrow_schema, batches, explained, find, literal
-from .parquet_source import batch_records
+from .parquet_source import batch_records, batch_rows
 from .source import FileSource
 
 
 @dataclass(frozen=True)
 class DeltaSource(FileSource):
     where: str | None = None
+    limit: int | None = None
 
     def bound(self, values: Values, types: Mapping[str, VariableType]) -> "DeltaSource":
         """With each run variable in `where` as a typed literal, since a scan has no parameters."""
@@ -29,6 +32,10 @@ class DeltaSource(FileSource):
 
     def rows(self, columns: Sequence[Column], root: str = "") -> Iterator[Row]:
         """A relative path starts at `root`."""
+        rows = self.scan(columns, root)
+        return iter(nsmallest(self.limit, rows, key=attrgetter("place"))) if self.limit else rows
+
+    def scan(self, columns: Sequence[Column], root: str = "") -> Iterator[Row]:
         path = self.path if "://" in self.path else os.path.join(root, self.path)
         with explained("read", self.path):
             if not (table := find(path)):
@@ -41,7 +48,7 @@ class DeltaSource(FileSource):
             wanted = {name: names[position] for name, position in positions.items()}
             where = f"(\n{self.where}\n)" if self.where else None
             keys = [column.name for column in columns if column.key and column.name in wanted]
-            for batch in batches(table, sorted({*wanted.values()}), where):
+            for batch in batches(table, sorted({*wanted.values()}), where, batch_rows(columns)):
                 for found in batch_records(batch, wanted):
                     # A table has no order, so a hash stands in for the row's number.
                     telling = [found[key] for key in keys] or [*found.values()]

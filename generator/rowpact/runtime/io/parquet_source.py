@@ -59,8 +59,7 @@ class ParquetSource(FileSource):
             wanted = {name: names[position] for name, position in positions.items()}
             groups = range(split.start, split.end or file.num_row_groups)
             before = sum(file.metadata.row_group(group).num_rows for group in range(split.start))
-            has_images = any(column.type == "image" for column in columns)
-            size = BATCH_ROWS_WITH_IMAGES if has_images else BATCH_ROWS
+            size = batch_rows(columns)
             for number, found in enumerate(records(file, wanted, groups, size), before + 1):
                 place = Place(split.name, 0, "row", number)
                 yield checked_row(columns, given | found, place, self.spelling)
@@ -93,6 +92,11 @@ def records(
     """
     for batch in file.iter_batches(size, groups, sorted(set(wanted.values()))):
         yield from batch_records(batch, wanted)
+
+
+def batch_rows(columns: Sequence[Column]) -> int:
+    has_images = any(column.type == "image" for column in columns)
+    return BATCH_ROWS_WITH_IMAGES if has_images else BATCH_ROWS
 
 
 def batch_records(batch: Any, wanted: dict[str, str]) -> Iterator[Values]:

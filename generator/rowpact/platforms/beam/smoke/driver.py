@@ -58,7 +58,7 @@ def _first_table_rows(source: Any, bound: dict[str, Any], count: int) -> Any:
     reader: Any = type(source)
 
     class FirstTableRows(reader):
-        def rows(self, columns: Any) -> Iterator[Any]:
+        def scan(self, columns: Any, root: str = "") -> Iterator[Any]:
             return islice(replace(source, **bound).rows(columns), count)
 
     return FirstTableRows(source.path)

@@ -25,7 +25,7 @@ from ..storage import delete, delete_folder, files_under, open_file
 from .clients import client_for, quoted
 from .ownership import create, find, mark, require_own
 from .reading import Selection, records
-from .schema import refusal, table_row, table_schema
+from .schema import SYNONYMS, refusal, table_row, table_schema
 
 ROW_BYTES = 99_000_000  # A load job's limit is 100 MB.
 # A load job takes 10,000 files at most, however many bundles the runner makes.
@@ -103,7 +103,9 @@ class Table:
         if not rows:
             return
         client, names = client_for(self.name), list(rows[0])
-        types = {field.name: field.field_type for field in client.get_table(self.name).schema}
+        standard = {old: new for new, old in SYNONYMS.items()}
+        stored = client.get_table(self.name).schema
+        types = {field.name: standard.get(field.field_type, field.field_type) for field in stored}
         matches, parameters = [], []
         for number, values in enumerate({tuple(row.values()) for row in rows}):
             own = {name: f"{name}_{number}" for name in names}
