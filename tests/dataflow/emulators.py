@@ -35,6 +35,7 @@ def loopback_cloud(front, storage, home):
             "STORAGE_EMULATOR_HOST": storage.url,
             "PUBSUB_EMULATOR_HOST": pubsub.address,
             "BIGQUERY_EMULATOR_HOST": front.url,
+            "TMPDIR": str(home),  # Tests share table names, and must not share their locks.
             "XDG_CACHE_HOME": str(home / "cache"),
             **dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), front.url),
             **dict.fromkeys(("no_proxy", "NO_PROXY"), "localhost,127.0.0.1"),

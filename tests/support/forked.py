@@ -29,6 +29,7 @@ def _run(script, arguments, cwd, env, log):
         os.dup2(file.fileno(), 2)
     os.environ.clear()
     os.environ.update(env)
+    tempfile.tempdir = None
     os.chdir(cwd)
     sys.argv = [script, *map(str, arguments)]
     sys.path.insert(0, os.path.dirname(script))

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:5eb9b1d9d614"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:90b5026936c2"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:5eb9b1d9d614"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:90b5026936c2"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

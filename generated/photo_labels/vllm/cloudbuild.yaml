@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:23b182668929"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:244e8b9edb5c"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:23b182668929"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:244e8b9edb5c"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:66cc72f812dd"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:e2b4348a7fe0"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:66cc72f812dd"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:e2b4348a7fe0"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:8a2640ddefb2"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:72dd3ca6e9f1"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:8a2640ddefb2"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:72dd3ca6e9f1"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -23,7 +23,9 @@ def locked(ledger: str, owner: str) -> Iterator[None]:
     if os.path.isdir(ledger):
         path = os.path.abspath(f"{ledger}/.lock")
     else:
-        path = f"{tempfile.gettempdir()}/rowpact-{digest(ledger)}.lock"
+        # One user cannot open another's file, so each has their own.
+        name = digest(ascii([os.path.expanduser("~"), ledger]))
+        path = f"{tempfile.gettempdir()}/rowpact-{name}.lock"
     lock, holder = FileLock(path, blocking=False, is_singleton=True), Path(f"{path}.holder")
     with explained("write", ledger):
         try:
