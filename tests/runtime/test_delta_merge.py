@@ -81,3 +81,18 @@ def test_a_merge_that_another_writer_overtakes_doubles_nothing(tmp_path, monkeyp
     with pytest.raises(RunStopped, match="cannot write the Delta table"):
         merge(2, "late")
     assert [row["id"] for row in published(sink, keys)] == [1, 2]
+
+
+def test_files_past_the_retention_are_deleted_and_a_users_file_is_not(tmp_path):
+    properties = {
+        "delta.enableChangeDataFeed": "true",
+        "delta.deletedFileRetentionDuration": "interval 0 seconds",
+    }
+    sink, keys = delta.Delta(str(tmp_path), True, properties), [Column("id", "integer", key=True)]
+    for name in ("notes.txt", "part-of-a-killed-commit.parquet"):
+        (tmp_path / name).touch()
+    for key in (1, 1, 2):
+        made = change(sink, keys, [{"id": key}], [{"id": key, "value": [0.0]}])
+        sink.merge(made, "owner", "output", str(made.rows))
+    assert len(list(tmp_path.rglob("*.parquet"))) == len(published(sink, keys)) == 2
+    assert (tmp_path / "notes.txt").exists()

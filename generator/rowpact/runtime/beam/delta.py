@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,8 +22,9 @@ from ..io.parquet_format import Parquet
 from .accumulating import GrowingFolder
 from .folder import Folder
 from .merge import Change
-from .storage import read_file
+from .storage import delete, files_under, read_file
 
+DATA_FILE = re.compile(r"(_change_data/)?part-[\w.-]+\.parquet")
 DELETE = "_rowpact_delete"
 FILE_BYTES = 64 * 2**20  # A merge rewrites each file that has one of its keys.
 LISTED_KEYS = 1000  # Up to this many keys are named in a filter. For more, it names their range.
@@ -121,7 +123,8 @@ class Delta(GrowingFolder):
     def history_note(self) -> str:
         return (
             f"earlier versions of the Delta table {self.path} keep the rows until it is vacuumed, "
-            "which a run does once they are older than delta.deletedFileRetentionDuration (a week)"
+            "which a run does once they are older than delta.deletedFileRetentionDuration (a week); "
+            "its log may name their keys until delta.logRetentionDuration (30 days) has passed"
         )
 
     def _staging(self) -> Folder:
@@ -173,10 +176,14 @@ class Delta(GrowingFolder):
             _merge(DeltaTable(scratch), rows, rows.to_batches(), None, None)
 
     def _vacuum(self) -> None:
-        """Delete the files that no version within the table's retention needs."""
-        table = DeltaTable(address(self.path))
-        if table.vacuum(dry_run=True):
-            table.vacuum(dry_run=False)
+        """Delete the data files that no version within the table's retention needs.
+
+        Delta's own vacuum would also delete any file that a user keeps in the folder.
+        """
+        unused = DeltaTable(address(self.path)).vacuum(dry_run=True, full=True)
+        # The log goes on naming a file for a while after it is deleted.
+        if paths := {f"{self.path}/{name}" for name in unused if DATA_FILE.fullmatch(name)}:
+            delete(paths & files_under(self.path).keys())
 
 
 @dataclass(frozen=True)
