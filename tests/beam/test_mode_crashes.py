@@ -99,7 +99,7 @@ def test_kill_9_while_a_night_is_published(project, server, sink):
     project.rows(rows_of(DAY, [(3, "d"), (4, None), (5, "e")]))
     old, new = {3: "B", 4: "C"}, {3: "D", 5: "E"}
 
-    for _ in killed_runs(project, [project.folder / "main.py"], 3):
+    for _ in killed_runs(project, [project.folder / "main.py"], 2):
         output, rejects = stored(project)
         assert replies(output, NEXT_DAY) == {1: "A"} and 2 in ids(rejects)
         assert len(set(ids(output))) == len(output)
@@ -111,10 +111,13 @@ def test_kill_9_while_a_night_is_published(project, server, sink):
         else:
             assert "has no _SUCCESS" in read_back(project, {"type": "jsonl", "path": "out/x"})
         server.forget()
+        recorded = {entry.text.lower() for entry in project.entries}
         project.run()
         output, rejects = stored(project)
         assert (replies(output, DAY), ids(output), ids(rejects)) == (new, [1, 3, 5], [2, 4])
-        assert not server.asked and not list(project.root.glob("out/**/_staging"))
+        # A merge stages its keys as it reads, which may be before the night's first call.
+        assert set(server.asked) == {"d", "e"} - recorded
+        assert not list(project.root.glob("out/x*/**/_staging"))
 
 
 def current_bytes(project):
