@@ -28,7 +28,15 @@ def test_each_step_gets_the_request_of_a_run_about_a_made_up_row(project, server
     project.generate()
     before = project.stored(".")
     report = Report(project)
-    assert report.having("ok") == ["source", "sink", "rejects", "ledger", "step ask", "step again"]
+    assert report.having("ok") == [
+        "source",
+        "sink",
+        "rejects",
+        "ledger",
+        "runs",
+        "step ask",
+        "step again",
+    ]
     assert project.stored(".") == before
     assert not (project.root / "out").exists()
     assert len(server.bodies) == 2
@@ -136,7 +144,7 @@ def test_the_text_report_shows_fixes_and_no_escape_sequence(project, server):
     result = project.cli("doctor")
     assert result.exit_code == 1
     assert "\\x1b[2J[red]no\n          Fix: " in result.stdout
-    assert result.stdout.endswith("4 ok, 0 with a warning, 1 failed, 0 could not be checked\n")
+    assert result.stdout.endswith("5 ok, 0 with a warning, 1 failed, 0 could not be checked\n")
 
 
 def test_checks_run_together_and_a_hung_one_is_left_behind(monkeypatch):

@@ -65,9 +65,9 @@ BATCH = Batch(
     mode=ReplacePartition(column="day"),
     max_calls=100000,
     max_reject_rate=0.1,
+    max_shrink=0.5,
     max_cost=5.0,
     prices={"route": Price(0.1, output=0.4)},
-    max_shrink=0.5,
 )
 
 

@@ -153,11 +153,11 @@ def _wire_batch(
         "max_calls": target.max_calls,
         "max_reject_rate": quality.max_reject_rate,
     }
+    limits["max_shrink"] = quality.max_shrink
     if target.max_cost is not None:
         limits["max_cost"] = target.max_cost
     if prices := {s.name: price for s in job.steps if (price := target.price_for(s.name))}:
         limits["prices"] = prices
-    limits["max_shrink"] = quality.max_shrink
     if quality.allow_empty:
         limits["allow_empty"] = True
     if target.limit:
