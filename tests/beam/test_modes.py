@@ -268,6 +268,20 @@ def test_two_targets_fill_one_sink_under_one_lock(project, server, sink):
     assert ids(stored(project)[0]) == [1, 2] and server.asked["a"] == 1
 
 
+def test_diff_tells_a_sinks_harmless_keys_from_its_breaking_ones(project):
+    nightly(project, MERGE)
+    other = MERGE | {"path": "out/y", "mode": "replace"}
+    project.spec["targets"]["other"] = {"extends": "local", "sink": other}
+    project.generate()
+    commit(project.root)
+    other |= {"properties": {"team": "a"}, "provenance": True}
+    assert "breaks" not in project.cli("diff").output
+    other["drop"] = "text"
+    assert "no longer writes text" in project.cli("diff").output
+    other["mode"] = "merge"
+    assert "changes the layout" in project.cli("diff").output
+
+
 def test_dataflow_targets_that_share_a_sink_have_one_job_name(project):
     nightly(project, MERGE)
     on_dataflow(project)["sink"] = MERGE | {"path": "gs://my-bucket/x"}

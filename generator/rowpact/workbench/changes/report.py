@@ -82,6 +82,15 @@ def _sink_changes(old: Job, new: Job, subject: str) -> Iterator[Change]:
     elif before and after and (breaking := after.breaking_change(before)):
         message = f"keeps earlier rows, so its next run stops at the change to {breaking.subject}"
         yield Change("sink-refuses-change", subject, message, READERS)
+    elif _choice_of_columns(old) != _choice_of_columns(new):
+        # The spec's own changes are those of its first target, and this may be another.
+        kept = {column.name for column in new.output}
+        if lost := [column.name for column in old.output if column.name not in kept]:
+            yield Change("sink-changed", subject, f"no longer writes {', '.join(lost)}", READERS)
+
+
+def _choice_of_columns(job: Job) -> list[object]:
+    return [getattr(job.target.sink, key, None) for key in ("drop", "provenance")]
 
 
 def _target_changes(old: Targets, new: Targets) -> Iterator[Change]:
