@@ -22,3 +22,8 @@ def server():
 @pytest.fixture
 def project(tmp_path, server):
     return Project(tmp_path / "project", server.url)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Packed files hold the time, and every process must give a test the same name."""
+    return argname if isinstance(val, bytes) else None

@@ -28,6 +28,7 @@ TWO_L4 = "worker_accelerator=type:nvidia-l4;count:2;install-nvidia-driver:latest
 # The accelerator, the machine, the disk, the most workers, and whether it streams.
 EXAMPLES = {
     "gemma_pizza/dataflow": (L4, "g2-standard-8", 100, 1, False),
+    "photo_labels/vllm": (f"{L4}:latest", "g2-standard-8", 110, 1, False),
     "product_tags/t4": (T4, "n1-highmem-4", 100, 1, False),
     "product_tags/vllm": (TWO_L4, "g2-standard-24", 110, 1, False),
     "review_stream/l4": (L4, "g2-standard-8", 110, 2, True),
@@ -83,9 +84,11 @@ def test_the_job_request(example, tmp_path, cloud, tiny_gemma, request):
     if path := settings["model"].get("path"):
         cloud.storage.put(path.removeprefix("gs://my-bucket/"), tiny_gemma)
     cloud.storage.put("catalogue/a.csv", "sku,title,details\n1,Pan,\n")
+    cloud.storage.put("photos/a.jpg", (REPOSITORY / "specs/data/photos/sign-1.jpg").read_bytes())
     if settings["sink"]["type"] == "bigquery":
         columns = "sku STRING, title STRING, details STRING, status STRING"
         request.getfixturevalue("bigquery").sql(f"CREATE TABLE shop.products ({columns})")
+        request.getfixturevalue("bigquery").client.create_dataset("roads", exists_ok=True)
 
     # main.py refuses a flag that Beam does not parse.
     command = [sys.executable, "-c", LAUNCHER, f"--dataflow_endpoint={cloud.front.url}"]

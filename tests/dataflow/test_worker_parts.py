@@ -52,7 +52,7 @@ def calls(*prompts):
 
 def handler(watch=None):
     step = Step(name="s", prompt=(), format="text", output=(Column("reply", "string"),))
-    return ask._Handler(Executor(step, ""), None, watch or Watch(None), 0, None)
+    return ask.RowHandler(Executor(step, ""), None, watch or Watch(None), 0, None)
 
 
 def gatherer(engine, latency):
