@@ -1,4 +1,7 @@
-"""A Databricks job to change and run, with an endpoint that records what it is asked."""
+"""A Databricks job to change and run, with an endpoint that records what it is asked.
+
+Its volumes are under `root`.
+"""
 
 import json
 import uuid
@@ -69,7 +72,13 @@ class Job:
 
     def resolved(self):
         self.save()
-        return load_jobs([self.path])[0]
+        job = load_jobs([self.path])[0]
+        if job.target.source.type != "files":
+            return job
+        source = job.target.source.model_copy(
+            update={"path": f"{self.root}{job.target.source.path}"}
+        )
+        return replace(job, target=job.target.model_copy(update={"source": source}))
 
     def load(self, rows):
         self.workspace.load(self.target["source"]["name"], self.resolved().input, rows)

@@ -23,9 +23,12 @@ from tests.databricks.jobs import (
     check_cut_answers,
     check_quoting,
     check_raw_replies,
+    check_stage_cases,
 )
+from tests.databricks.test_files_and_images import check_documents
 from tests.databricks.test_released_tables import restore
 from tests.databricks.test_same_verdicts import check_answers, check_source
+from tests.stage_cases import COLLECTED, SPLIT
 from tests.support.project import REPOSITORY, numbered
 
 pytestmark = [
@@ -175,3 +178,12 @@ def test_any_value_gets_pythons_verdict_in_the_source(job, workspace, request):
     request.addfinalizer(lambda: workspace.spark.conf.set(zone, SETTINGS[zone]))
     workspace.spark.conf.set(zone, "UTC")
     check_source(job)
+
+
+@pytest.mark.parametrize(("platform", "table"), [("sql", COLLECTED), ("pyspark", SPLIT)])
+def test_stages(tmp_path, workspace, platform, table):
+    check_stage_cases(Job(tmp_path, f"databricks-{platform}", workspace, "spark_catalog"), table)
+
+
+def test_executors_that_lack_the_runtime_read_documents(tmp_path, workspace):
+    check_documents(Job(tmp_path, "databricks-pyspark", workspace, "spark_catalog"))

@@ -9,6 +9,7 @@ from rowpact.runtime.core.engine import Answer
 from tests.databricks.service import ME, READY, signed_in
 from tests.dataflow.emulators import free_port
 from tests.doctor.report import Report
+from tests.support.pictures import colour_of, opened
 from tests.support.project import numbered
 
 DENIED = 403, {"error_code": "PERMISSION_DENIED", "message": "not for you"}
@@ -122,6 +123,22 @@ def test_credentials(sql_job, service, monkeypatch):
 def test_the_source(sql_job, service, reply, status, words):
     service.replies[f"unity-catalog/tables/{sql_job.schema}.source"] = reply
     Report(sql_job, "--no-calls").says("source", status, words)
+
+
+def test_a_volume_and_a_call_with_an_image(sql_job, service):
+    job = sql_job
+    job.target |= {
+        "platform": "databricks-pyspark",
+        "source": {"type": "files", "path": "/Volumes/main/s/v/*.png"},
+    }
+    job.spec["input"], job.step["prompt"] = {"photo": "image"}, "See {{ photo }}."
+    job.answer = lambda request: colour_of(opened(request.file))
+    job.serve()
+    service.replies["unity-catalog/volumes/main.s.v"] = {"owner": "admin@example.com"}
+    grants(service, "volume", "main.s.v", granted())
+    report = Report(job)
+    assert "GRANT READ VOLUME ON VOLUME `main`.`s`.`v`" in report.text
+    assert (job.asked, "step ask" in report.having("ok")) == (["See ."], True)
 
 
 def test_a_wrong_condition(sql_job, service):
