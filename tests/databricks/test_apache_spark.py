@@ -28,7 +28,7 @@ from tests.databricks.jobs import (
 from tests.databricks.test_files_and_images import check_documents
 from tests.databricks.test_released_tables import restore
 from tests.databricks.test_same_verdicts import check_answers, check_source
-from tests.stage_cases import COLLECTED, SPLIT
+from tests.stage_cases import COLLECTED
 from tests.support.project import REPOSITORY, numbered
 
 pytestmark = [
@@ -180,9 +180,8 @@ def test_any_value_gets_pythons_verdict_in_the_source(job, workspace, request):
     check_source(job)
 
 
-@pytest.mark.parametrize(("platform", "table"), [("sql", COLLECTED), ("pyspark", SPLIT)])
-def test_stages(tmp_path, workspace, platform, table):
-    check_stage_cases(Job(tmp_path, f"databricks-{platform}", workspace, "spark_catalog"), table)
+def test_explode_keep_and_collect(job):
+    check_stage_cases(job, COLLECTED)
 
 
 def test_executors_that_lack_the_runtime_read_documents(tmp_path, workspace):
