@@ -1,6 +1,8 @@
 """For any chain of stages and any failures, each source row and each piece is accounted for."""
 
+import io
 import json
+import os
 import zlib
 from collections import Counter
 from functools import partial
@@ -257,6 +259,30 @@ def test_a_failing_function_rejects_its_row_and_shows_no_secret(
     assert (row.reject.reason, row.reject.detail.startswith(detail)) == (reason, True)
     assert ("private" in row.reject.detail) == (not secret)
     assert ("private" in str(reject_record(row, job.withheld))) == (not secret)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "print('noise')",
+        "import pprint; pprint.pprint('noise')",
+        "sys.stdout.write('noise')",
+        "import os; os.system('echo noise')",
+    ],
+)
+def test_what_a_function_prints_stays_out_of_standard_output(tmp_path, capfd, call):
+    python_result(tmp_path, f"{call}; return 'a'", {"made": "string"})
+    os.write(1, b"the ")
+    print("sink")
+    printed = capfd.readouterr()
+    assert (printed.out, "noise" in printed.err) == ("the sink\n", True)
+
+
+def test_a_function_that_asks_for_input_does_not_wait(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO("typed\n"))
+    _, row = python_result(tmp_path, "return input('Name? ')", {"made": "string"})
+    assert (row.reject.reason, "EOFError" in row.reject.detail) == ("python_error", True)
+    assert input() == "typed"
 
 
 def test_a_misspelt_column_is_no_null_and_a_missing_package_is_no_rows_fault(tmp_path):

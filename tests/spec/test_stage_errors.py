@@ -24,6 +24,8 @@ targets:
 FILES = {
     "f.py": "open('ran', 'w')\ndef clean(row): ...\nasync def later(row): ...\n",
     "broken.py": "def clean(row:\n",
+    "sibling.py": "import f\ndef clean(row): ...\n",
+    "late.py": "def clean(row):\n    from f import clean\n",
     "relative.py": "from . import f\ndef clean(row): ...\n",
 }
 EACH = "{name: each, explode: tags, into: tag}"
@@ -69,6 +71,8 @@ CASES = [
     ([python("../f.py:clean")], "not a path within the project"),
     ([python("broken.py:clean")], "is not valid Python"),
     ([python("relative.py:clean")], "ships alone"),
+    ([python("sibling.py:clean")], "cannot import f.py"),
+    ([python("late.py:clean")], "late.py ships alone"),
     (["{name: b, python: 'f.py:clean', uses: ¦[txt], output: {b: string}}"], "mean `text`?"),
     (
         ["{name: b, python: 'f.py:clean', requirements: [¦-r x], output: {b: string}}"],

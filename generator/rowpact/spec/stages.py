@@ -3,6 +3,8 @@
 import ast
 import posixpath
 import re
+import sys
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import (
@@ -60,7 +62,22 @@ def _function(value: Any, info: ValidationInfo) -> Function:
         raise invalid(f"{file} has no function `{name}`; {suggest(name, functions)}")
     if any(isinstance(node, ast.ImportFrom) and node.level for node in nodes):
         raise invalid(f"{file} ships alone, so it cannot import the files beside it")
+    beside = (info.context or {})["root"] / posixpath.dirname(file)
+    for package in _imported_packages(nodes):
+        if package != Path(file).stem and (beside / f"{package}.py").is_file():
+            raise invalid(
+                f"{file} ships alone, so it cannot import {package}.py: move that code in"
+            )
     return Function(file, name, source)
+
+
+def _imported_packages(nodes: list[ast.AST]) -> list[str]:
+    """The top-level names of what a file imports, apart from the standard library."""
+    modules = [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+    modules += [
+        alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names
+    ]
+    return sorted({module.partition(".")[0] for module in modules} - sys.stdlib_module_names)
 
 
 def _bound_name(node: ast.AST) -> str | None:
