@@ -12,6 +12,7 @@ import pytest
 
 from rowpact.runtime.beam import folder, handler
 from rowpact.runtime.beam.handler import FLUSH_SECONDS
+from rowpact.runtime.beam.storage import write_file
 from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.io.jsonl_format import Jsonl
 from tests.beam.test_promises import shouted
@@ -133,6 +134,19 @@ def test_a_full_disk_loses_no_recorded_answer(project, server):
     project.run()
     assert len(server.asked) == 290
     assert project.output == shouted(numbered(300))
+
+
+@pytest.mark.parametrize("size", [10, 100_000], ids=["on closing", "on writing"])
+def test_a_file_that_does_not_fit_is_not_left_in_part(tmp_path, size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    _, hard_limit = before
+    with pytest.raises(RunStopped, match="cannot write"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5, hard_limit))
+        try:
+            write_file(str(tmp_path / "answers"), bytes(size))
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_disk_that_fills_during_a_run_keeps_the_answers_in_hand(monkeypatch):
