@@ -54,7 +54,7 @@ base() {
 
 build() {
   mkdir -p "$work/project/specs"
-  cp "$repository/scripts/check_image.yaml" "$work/project/specs"
+  cp "$repository"/scripts/check_image{.yaml,_step.py} "$work/project/specs"
   (cd "$work/project" && rowpact generate)
   local context=$work/project/generated folder=$work/project/generated/check_image/$target
   install -D /dev/null "$folder/check_image_pipeline/__pycache__/stray"
@@ -81,7 +81,7 @@ run() {
     (cd "$repository" && python -c 'import sys, tests.engine.tiny_models as t
 t.save_tiny_gemma(sys.argv[1])' "$work/project/gemma.keras")
     inside python /pipeline/main.py
-    test "$(cat "$work"/project/out/labels/part-* | grep -c '"sentiment": "')" = 3
+    test "$(cat "$work"/project/out/labels/part-* | grep -c '"sentiment": "')" = 4
   fi
   builder rm "$container" >/dev/null
   echo "ok: the $target image works"

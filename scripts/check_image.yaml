@@ -5,15 +5,17 @@ input:
   text: string
 
 steps:
+  - {name: clean, python: "specs/check_image_step.py:tidy", requirements: [humanize], output: {body: string}}
+  - {name: parts, split: body, into: part, characters: 12}
   - name: classify
-    prompt: "Review: {{ text }}"
+    prompt: "Review: {{ part }}"
     output:
       sentiment: {type: string, enum: [positive, negative]}
 
 targets:
   local:
     platform: beam
-    source: {type: inline, rows: [{text: I like pizza}, {text: it broke}, {text: works great}]}
+    source: {type: inline, rows: [{text: tasty}, {text: it broke}, {text: works as it should}]}
     sink: {type: jsonl, path: out/labels}
     model: {engine: keras, path: gemma.keras}
   dataflow:

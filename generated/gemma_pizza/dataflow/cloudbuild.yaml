@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:90b5026936c2"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:94be92eac84a"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:90b5026936c2"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:94be92eac84a"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:244e8b9edb5c"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:a756fcd9b517"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:244e8b9edb5c"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:a756fcd9b517"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

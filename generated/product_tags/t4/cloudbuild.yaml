@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:e2b4348a7fe0"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:588a762386ed"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:e2b4348a7fe0"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:588a762386ed"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

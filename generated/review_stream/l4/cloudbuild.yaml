@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:70b373bff9d2"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:7a1efd25abdc"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:70b373bff9d2"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:7a1efd25abdc"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -140,7 +140,7 @@ def _as_var(argument: str) -> str:
 
 def _stop_with_stdin() -> None:
     """The system closes a pipe when the process at its other end dies, even by kill -9."""
-    while os.read(sys.stdin.fileno(), 1024):
+    while os.read(0, 1024):  # A Python step replaces `sys.stdin` while it runs.
         pass
     os.kill(os.getpid(), signal.SIGTERM)
 

@@ -38,11 +38,20 @@ def read_file(path: str) -> bytes:
 
 def write_file(path: str, content: bytes, durable: bool = False) -> None:
     """`durable` waits for a local disk, as one must before deleting the only other copy."""
-    with explained("write", path), FileSystems.create(path, compression_type=PLAIN) as stream:
-        stream.write(content)
-        if durable and "://" not in path:
-            stream.flush()
-            os.fsync(stream.fileno())
+    is_local = "://" not in path
+    with explained("write", path):
+        stream = FileSystems.create(path, compression_type=PLAIN)
+        try:
+            with stream:
+                stream.write(content)
+                if durable and is_local:
+                    stream.flush()
+                    os.fsync(stream.fileno())
+        except OSError:
+            if is_local:  # What was written would keep a full disk full.
+                with suppress(OSError):
+                    os.remove(path)
+            raise
 
 
 def move(sources: list[str], destinations: list[str]) -> None:

@@ -1,9 +1,13 @@
 """A step that calls a function of the user's project, and checks what it returns."""
 
+import io
+import os
 import sys
+import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, redirect_stdout
 from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import date, datetime
@@ -60,7 +64,9 @@ class PythonStep:
         function = self.load()
         try:
             # Pieces share their values, so the function gets copies that it may change.
-            result = function({name: _copied(values[name]) for name in self.uses})
+            row = {name: _copied(values[name]) for name in self.uses}
+            with _DETACHED:
+                result = function(row)
         except ImportError as error:
             raise self._lacks_package(error) from None
         except (Exception, SystemExit) as error:
@@ -113,14 +119,44 @@ def shipped_text(beside: str, file: str) -> str:
 def _module(file: str, source: str) -> ModuleType:
     module = ModuleType(f"rowpact_step_{digest(file + source)}")
     sys.modules[module.__name__] = module  # Dataclasses and pickle look their module up there.
-    module.__dict__["print"] = _print
-    exec(compile(source, file, "exec"), module.__dict__)
+    with _DETACHED:
+        exec(compile(source, file, "exec"), module.__dict__)
     return module
 
 
-def _print(*values: Any, file: Any = None, **options: Any) -> None:
-    """Standard output may be the sink, or a report in JSON."""
-    print(*values, file=file or sys.stderr, **options)
+class _Detached:
+    """While any thread is in the user's code, standard input is empty and output goes to stderr.
+
+    Nobody answers a question in the middle of a run, and standard output may be the sink, or a
+    report in JSON.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._undo = ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._callers:
+                self._undo.callback(setattr, sys, "stdin", sys.stdin)
+                sys.stdin = io.StringIO()
+                self._undo.enter_context(redirect_stdout(sys.stderr))
+                # Child processes and compiled libraries write to the descriptor itself.
+                stdout = os.dup(1)
+                self._undo.callback(os.close, stdout)
+                self._undo.callback(os.dup2, stdout, 1)
+                os.dup2(2, 1)
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if not self._callers:
+                self._undo.close()
+
+
+_DETACHED = _Detached()
 
 
 def _copied(value: Any) -> Any:
