@@ -29,7 +29,8 @@ def seconds(platform: str, rows: int, max_calls: int) -> list[float]:
         workspace, resolved, times = LocalWorkspace(spark, Path(scratch)), job.resolved(), []
         for calls in (rows, 0):
             started = time.perf_counter()
-            counts = workspace.run(resolved)
+            record = workspace.run(resolved)
+            counts = {"output": record.rows_out, "calls": record.calls, "reused": record.reused}
             times.append(time.perf_counter() - started)
             if counts != {"output": rows, "calls": calls, "reused": rows - calls}:
                 raise SystemExit(f"{platform} gave {counts}")

@@ -97,7 +97,10 @@ class Job:
         if not job.target.databricks.chunk_size:  # Nine empty chunks would double a test's time.
             workspace = job.target.databricks.model_copy(update={"chunk_size": 100_000})
             job = replace(job, target=job.target.model_copy(update={"databricks": workspace}))
-        self.counts = self.workspace.run(job, **flags)
+        self.record = record = self.workspace.run(job, **flags)
+        self.counts = record.rejected | {"output": record.rows_out}
+        if record.ledger:
+            self.counts |= {"calls": record.calls, "reused": record.reused}
         return self.asked
 
     @property

@@ -1,6 +1,7 @@
 """A loopback server with the parts of Databricks' REST API that rowpact uses. Sail does the work."""
 
 import email
+import itertools
 import json
 import os
 import re
@@ -18,6 +19,7 @@ from rowpact.platforms.rendering import write_files
 from rowpact.runtime.core.engine import RunStopped
 
 ME = "me@example.com"
+RUN_IDS = itertools.count(1)
 READY = {"ready": "READY", "config_update": "NOT_UPDATING"}
 
 
@@ -93,10 +95,16 @@ class Service(ThreadingHTTPServer):
                 return {}
             case "POST", "jobs", "run-now":
                 (task,), start = self.jobs[body["job_id"]]["settings"]["tasks"], time.time()
-                self.output = self._run_task(task, body.get("job_parameters", {}))
+                declared = self.jobs[body["job_id"]]["settings"].get("parameters", ())
+                run_id = next(RUN_IDS)
+                defaults = {
+                    each["name"]: each["default"].replace("{{job.run_id}}", str(run_id))
+                    for each in declared
+                }
+                self.output = self._run_task(task, defaults | body.get("job_parameters", {}))
                 period = {"start_time": int(start * 1000), "end_time": int(time.time() * 1000)}
                 self.task = task | period | {"run_id": 2}
-                return {"run_id": 1}
+                return {"run_id": run_id}
             case "GET", "jobs", "runs", "list":
                 active = int(body["job_id"]) in self.running
                 return {"runs": [{"run_page_url": f"{self.url}/run/9"}] * active}

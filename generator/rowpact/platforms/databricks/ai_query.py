@@ -14,7 +14,6 @@ from rowpact.runtime.core.fingerprint import Fingerprint, part_hash
 from rowpact.runtime.core.steps import Step
 from rowpact.runtime.spark.answers import ENVELOPE_FIELD, ModelStep, ai_query_call
 from rowpact.runtime.spark.sql import literal
-from rowpact.spec.templates import slots
 
 ENVELOPE_SCHEMA = "text"  # The name of a text step's schema.
 ENVELOPE_TOKENS = 10
@@ -25,15 +24,18 @@ def model_step(step: Step, model: Endpoint) -> ModelStep:
     envelope = _envelope(step, model)
     return ModelStep(
         name=step.name,
+        model=model.endpoint,
         format=step.format,
         output=step.output,
-        uses=tuple(dict.fromkeys(slot.column for slot in slots(step.prompt))),
+        uses=tuple(step.used_columns),
         image=next(iter(step.images), None),
         max_tokens=None if step.format == "vector" else step.parameters.max_tokens,
         stop=step.parameters.stop if envelope else (),
         envelope=envelope,
         sampled=bool(step.parameters.temperature),
         sensitive=step.sensitive,
+        keeps=step.keeps,
+        provenance=step.provenance_columns,
         fingerprint=str(fingerprint(step, model)),
         salts=_salts(step, model),
     )

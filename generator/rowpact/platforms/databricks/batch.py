@@ -21,6 +21,7 @@ def limits(job: DatabricksJob) -> Limits:
         max_reject_rate=quality.max_reject_rate,
         max_shrink=quality.max_shrink,
         allow_empty=quality.allow_empty,
+        max_cost=job.target.max_cost,
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from rowpact.job.local_rows import source_extras
-from rowpact.platforms.databricks.script import job_parameters, python_flags
+from rowpact.platforms.databricks.script import default_parameters, python_flags
 from rowpact.platforms.databricks.tables import DatabricksJob
 from rowpact.platforms.libraries import READERS, step_requirements
 from rowpact.platforms.runtime_files import runtime_files, runtime_folder
@@ -43,7 +43,9 @@ def job_settings(job: DatabricksJob, path: str, warehouse: str | None) -> dict[s
     """A job that runs the script at `path`. A run waits for the one before it."""
     settings = {"name": job_name(job), "max_concurrent_runs": 1, "queue": {"enabled": True}}
     if job.target.sink.type == "table":
-        settings["parameters"] = [{"name": k, "default": v} for k, v in job_parameters().items()]
+        settings["parameters"] = [
+            {"name": k, "default": v} for k, v in default_parameters(job).items()
+        ]
     if not job.target.is_sql:
         return settings | _python_tasks(job, path)
     # A SQL task gets the job's parameters by itself.
@@ -52,7 +54,7 @@ def job_settings(job: DatabricksJob, path: str, warehouse: str | None) -> dict[s
 
 
 def _python_tasks(job: DatabricksJob, path: str) -> dict[str, Any]:
-    flags = python_flags({key: "{{job.parameters." + key + "}}" for key in job_parameters()})
+    flags = python_flags({key: "{{job.parameters." + key + "}}" for key in default_parameters(job)})
     task: dict[str, Any] = {
         "task_key": "infer",
         "spark_python_task": {"python_file": path, "parameters": flags},

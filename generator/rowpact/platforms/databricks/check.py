@@ -1,10 +1,12 @@
 """What a spec may ask for that Databricks cannot honour."""
 
+import re
 from collections.abc import Iterator
 
 from rowpact.job.local_rows import check_documents, check_named_columns
 from rowpact.platforms.databricks.flow import Stage, stages
 from rowpact.platforms.databricks.prompts import parts_of
+from rowpact.platforms.databricks.script import OWN_PARAMETERS
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables, neighbours
 from rowpact.runtime.spark.tables import WORK_INFIX
 from rowpact.spec.problems import KeyPath, Problem
@@ -19,6 +21,7 @@ def check(job: DatabricksJob) -> Iterator[Problem]:
     yield from _check_tables(job)
     yield from _check_volume(job)
     yield from _check_other_targets(job)
+    yield from _check_variables(job)
     yield from _check_compute(job)
     yield from _check_steps(job)
     yield from _check_endpoints(job)
@@ -29,7 +32,9 @@ def check(job: DatabricksJob) -> Iterator[Problem]:
 def _check_tables(job: DatabricksJob) -> Iterator[Problem]:
     tables, roles = Tables.of(job), dict[str, str]()
     for key, table in zip(
-        ("source", "sink", "rejects", "ledger"), (tables.source, *tables.written), strict=True
+        ("source", "sink", "rejects", "ledger", "runs"),
+        (tables.source, *tables.written),
+        strict=True,
     ):
         path = job.key_path(key) if getattr(job.target, key) else job.key_path("sink")
         if (other := roles.setdefault(table, key)) != key:
@@ -52,17 +57,32 @@ def _check_volume(job: DatabricksJob) -> Iterator[Problem]:
 
 
 def _check_other_targets(job: DatabricksJob) -> Iterator[Problem]:
-    """Each target is a job of its own, and nothing keeps the runs of two jobs apart."""
+    """Each target is a job of its own. Only those that merge into one sink keep their runs apart."""
     mine = Tables.of(job)
     for name, theirs in neighbours(job).items():
         if name == job.target_name:
             return
+        if mine.output == theirs.output and job.target.sink.mode == "merge":
+            if mine.written != theirs.written or job.target.sink != job.spec.targets[name].sink:
+                message = "give both the same `sink`, `rejects`, `ledger` and `runs`"
+                yield Problem(job.key_path(), f"`{name}` shares the sink: {message}", at_key=True)
+            continue
         shared = [table for table in mine.written if table in theirs.written]
         if mine.ledger == theirs.ledger:  # Both only add to it.
             shared.remove(mine.ledger)
         if shared:
             message = f"`{name}` also writes {shared[0]}: give each target its own table"
             yield Problem(job.key_path(), message, at_key=True)
+
+
+def _check_variables(job: DatabricksJob) -> Iterator[Problem]:
+    for variable in job.variables:
+        if variable.name.lower() in OWN_PARAMETERS:
+            message = f"a Databricks job has its own parameter {variable.name}: rename the variable"
+            yield Problem(job.key_path("source"), message, at_key=True)
+        elif re.search(r"\$\{|\{\{", variable.default or ""):
+            message = f"Databricks would rewrite the braces in the default of {variable.name}"
+            yield Problem(job.key_path("source"), message, at_key=True)
 
 
 def _check_compute(job: DatabricksJob) -> Iterator[Problem]:
@@ -159,6 +179,14 @@ def _check_declarative(job: DatabricksJob) -> Iterator[Problem]:
     if len(job.steps) > MOST_REFRESHED_STEPS:
         message = f"a {kind} takes up to {MOST_REFRESHED_STEPS} steps: use `type: table`"
         yield Problem(job.key_path("sink", "type"), message)
+    uses = {
+        ("sink", "mode"): target.sink.mode == "merge",
+        ("runs",): target.runs,
+        ("source", "where"): job.variables,
+    }
+    for keys in (keys for keys, is_used in uses.items() if is_used):
+        message = f"a {kind} has no run variables, `merge` or record of runs: use `type: table`"
+        yield Problem(job.key_path(*keys), message)
     if target.ledger:
         yield Problem(job.key_path("ledger"), f"a {kind} has no ledger", at_key=True)
     if target.databricks.chunk_size:

@@ -63,13 +63,18 @@ class Link:
         """For `collect`, the columns that the source row gets back."""
         (stage,) = (stage for stage in self.job.stages if stage.name == self.step.name)
         gone = (*stage.adds, *self.after.unneeded)
-        return [column for column in stage.columns if column.name not in gone]
+        kept = [column for column in stage.columns if column.name not in gone]
+        return kept + _provenance(self.job, self.job.stages.index(stage))
 
     @property
     def shown(self) -> list[Column]:
         """The columns that its rejects hold."""
         columns = self.held if isinstance(self.step, Collect) else self.before.columns
-        return [column for column in columns if column.name not in self.job.withheld]
+        hidden = {
+            *self.job.withheld,
+            *(c.name for c in _provenance(self.job, len(self.job.stages))),
+        }
+        return [column for column in columns if column.name not in hidden]
 
     @property
     def condition(self) -> str:
@@ -95,7 +100,8 @@ class Stage(Link):
     @cached_property
     def asking(self) -> ModelStep:
         step = ai_query.model_step(self.step, self.model)
-        return replace(step, on_pieces=step.sampled and bool(self.before.indexes))
+        price = self.job.target.price_for(step.name)
+        return replace(step, price=price, on_pieces=step.sampled and bool(self.before.indexes))
 
     @property
     def request(self) -> str:
@@ -184,6 +190,7 @@ def _rows(job: DatabricksJob) -> Iterator[Rows]:
             held = [column for column in collect.columns if column.name not in gone]
         unneeded = _unneeded(job, columns, index)
         kept = [column for column in columns if column.name not in unneeded]
+        kept += _provenance(job, index)
         is_stored = not any(column.sensitive for column in (*kept, *held))
         if index < len(job.stages):
             purpose = f"before_{job.stages[index].name.lower()}"
@@ -194,6 +201,12 @@ def _rows(job: DatabricksJob) -> Iterator[Rows]:
         yield Rows(
             purpose, name, is_stored, kept, unneeded, [*marks, HELD] if is_held else marks, indexes
         )
+
+
+def _provenance(job: DatabricksJob, end: int) -> list[Column]:
+    """The columns that the stages before `end` have added for `provenance`."""
+    steps = (stage.step for stage in job.stages[:end] if isinstance(stage.step, Step))
+    return [column for step in steps for column in step.provenance_columns]
 
 
 def _next_collect(job: DatabricksJob, start: int) -> int:

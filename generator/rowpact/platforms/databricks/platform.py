@@ -1,6 +1,6 @@
 """Databricks, as the commands see it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rowpact.console.errors import require
 from rowpact.job.local_rows import source_extras
@@ -8,6 +8,7 @@ from rowpact.platforms.base import (
     Capabilities,
     Endpoints,
     Finding,
+    Forgotten,
     Outcome,
     Platform,
     RunOptions,
@@ -18,13 +19,14 @@ from rowpact.platforms.databricks.check import check
 from rowpact.platforms.databricks.spec import DatabricksTarget
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables
 from rowpact.platforms.features import ALL
+from rowpact.runtime.core.columns import Values
 from rowpact.runtime.core.fingerprint import Fingerprint
 from rowpact.runtime.core.steps import Step
 from rowpact.runtime.core.summary import Summary
 from rowpact.spec.problems import Problem
 
 LOCAL_OPTIONS = frozenset({"local", "input", "model"})
-LEDGER_OPTIONS = frozenset({"retry_rejects", "prune", "allow_shrink"})
+LEDGER_OPTIONS = frozenset({"retry_rejects", "prune", "allow_shrink", "ask_again"})
 
 
 def _step_features(job: DatabricksJob) -> frozenset[str]:
@@ -41,6 +43,9 @@ class Databricks(Platform[DatabricksTarget]):
         return Capabilities(
             ledger=Tables.of(job).ledger if has_ledger else None,
             rejects_repeated_keys=job.target.sink.type != "streaming_table",
+            keeps_answers=has_ledger,
+            has_provenance=has_ledger,
+            limits_cost=has_ledger,
             limit_by_key=True,
             one_message=True,
             run_options=LOCAL_OPTIONS | LEDGER_OPTIONS if has_ledger else LOCAL_OPTIONS,
@@ -71,6 +76,18 @@ class Databricks(Platform[DatabricksTarget]):
         from rowpact.platforms.databricks.doctor.checks import doctor
 
         return doctor(job, calls)
+
+    def runs(self, job: DatabricksJob, most: int) -> list[Summary]:
+        require("databricks")
+        from rowpact.platforms.databricks.run.history import runs
+
+        return runs(job, most)
+
+    def forget(self, job: DatabricksJob, keys: Sequence[Values]) -> Forgotten:
+        require("databricks")
+        from rowpact.platforms.databricks.run.history import forget_in_workspace
+
+        return forget_in_workspace(job, keys)
 
     def fingerprint(self, job: DatabricksJob, step: Step) -> Fingerprint:
         return fingerprint(step, job.target.endpoint_for(step.name))

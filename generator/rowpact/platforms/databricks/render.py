@@ -4,12 +4,18 @@ from dataclasses import replace
 from typing import Any
 
 from rowpact.job.local_rows import reader_arguments
-from rowpact.platforms.databricks import ai_query, declarative, prompts
+from rowpact.platforms.databricks import ai_query, declarative, prompts, variables
 from rowpact.platforms.databricks.batch import Batch, limits, source_clauses
 from rowpact.platforms.databricks.bundle import bundle_yaml, script_name
 from rowpact.platforms.databricks.flow import Link, Stage
 from rowpact.platforms.databricks.layout import lay_out
-from rowpact.platforms.databricks.tables import DatabricksJob, Tables, why_not_prune
+from rowpact.platforms.databricks.tables import (
+    DatabricksJob,
+    Tables,
+    contract_version,
+    why_not_prune,
+)
+from rowpact.platforms.databricks.upkeep import Upkeep
 from rowpact.platforms.python_code import Call, Name, runtime_imports
 from rowpact.platforms.rendering import fill
 from rowpact.platforms.runtime_files import runtime_folder
@@ -29,6 +35,7 @@ RULES = {
     "sql": sql,
     "stages": stages,
     "stored": tables,
+    "variables": variables,
 }
 ON_EXECUTORS = {"python": "python_step", "split": "with_parts"}
 
@@ -48,12 +55,14 @@ def script(job: DatabricksJob) -> str:
     if not job.target.is_sql:
         return _python(job)
     context: dict[str, Any] = {"job": job, "tables": Tables.of(job), "limits": limits(job), **RULES}
-    context["source"] = source_clauses(job, job.target.limit)
+    context["source"] = source_clauses(variables.with_markers(job), job.target.limit)
     if job.target.sink.type != "table":
         context |= {"declarative": declarative, "canary": CANARY.prompt}
         return lay_out(fill("databricks/refresh.sql.j2", **context))
+    batch = Batch(job)
     context |= {
-        "batch": Batch(job),
+        "batch": batch,
+        "plan": Upkeep(batch),
         "trial_calls": TRIAL_CALLS,
         "why_not_prune": why_not_prune(job),
     }
@@ -68,12 +77,20 @@ def shipped_files(job: DatabricksJob) -> dict[str, str]:
 
 def _python(job: DatabricksJob) -> str:
     batch = Batch(job)
-    is_plain = job.has_only_model_steps and not job.target.dropped_columns
+    sink, keeps = job.target.sink, any(step.keeps for step in job.steps)
+    is_plain = job.has_only_model_steps and not (
+        sink.drop or sink.provenance or sink.mode == "merge"
+    )
     optional = {
         "description": job.spec.description,
         "withheld": tuple(sorted(job.withheld)),
         "output": () if is_plain else job.output,
         "sampled": batch.sampled,
+        "variables": job.variables,
+        "properties": sink.properties,
+        "contract_version": contract_version(job),
+        "step_names": tuple(step.name for step in job.steps) if keeps else (),
+        "keeping_steps": tuple(step.name for step in job.steps if step.keeps),
         "why_not_prune": why_not_prune(job),
     }
     settings = {"tables": batch.tables, "input": job.input, "limits": batch.limits}
@@ -104,6 +121,7 @@ def _python(job: DatabricksJob) -> str:
         calls=calls,
         functions=[f"step_{n}_{step.name[:60].lower()}" for n, step in enumerate(job.stages, 1)],
         source=sql.table_name(batch.tables.source),
+        where=variables.with_markers(job).target.where,
         call=_call,
         named=Name,
         runtime_folder=runtime_folder(job),

@@ -2,69 +2,59 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
 
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables
-from rowpact.runtime.core.summary import Summary
+from rowpact.runtime.core.contract import timestamp_text
+from rowpact.runtime.core.summary import StepFigures, Summary
 from rowpact.runtime.spark.sql import table_name
 
 SUMMARY_LINE = re.compile(r"^summary: (\{.*\})$", re.MULTILINE)
-# What engines put around the message of raise_error, and after any error.
-WRAPPING = re.compile(
-    r"\A.*?\[USER_RAISED_EXCEPTION\] | SQLSTATE: .*|\s*JVM stacktrace:.*"
-    r"|\A.*\n[\w.]*RunStopped: ",
-    re.DOTALL,
-)
 
 
-def counts_after(job: DatabricksJob, start_ms: int, end_ms: int) -> str:
-    """The query for a run of job.sql, whose work tables are gone by then."""
-    period = f"timestamp_millis({start_ms}) AND timestamp_millis({end_ms})"
-    ledger = table_name(Tables.of(job).ledger)
-    return _counts(job, f"SELECT 'calls', count(*) FROM {ledger} WHERE asked_at BETWEEN {period}")
-
-
-def counts_before_tidying(job: DatabricksJob) -> str:
-    requests, calls = map(Tables.of(job).work, ("requests", "calls"))
-    reused = f"{requests} LEFT ANTI JOIN {calls} USING (_step, _hash)"
-    return _counts(
-        job, f"SELECT 'calls', count(*) FROM {calls}", f"SELECT 'reused', count(*) FROM {reused}"
+def counts_query(job: DatabricksJob) -> str:
+    """For a job with no run record: each `outcome` with its `total`."""
+    tables = Tables.of(job)
+    return (
+        f"SELECT 'output' AS outcome, count(*) AS total FROM {table_name(tables.output)}\n"
+        f"UNION ALL SELECT reason, count(*) FROM {table_name(tables.rejects)} GROUP BY reason"
     )
 
 
-def _counts(job: DatabricksJob, *of_the_ledger: str) -> str:
-    """Each `outcome` with its `total`."""
+def counted(job: DatabricksJob, rows: Iterable[Mapping[str, Any]]) -> Summary:
     tables = Tables.of(job)
-    counts = [
-        f"SELECT 'output' AS outcome, count(*) AS total FROM {table_name(tables.output)}",
-        f"SELECT reason, count(*) FROM {table_name(tables.rejects)} GROUP BY reason",
-    ]
-    if job.target.sink.type == "table":
-        counts += of_the_ledger
-    return "\nUNION ALL ".join(counts)
-
-
-def counts_in_log(log: str) -> dict[str, int]:
-    """The counts that job.py printed."""
-    return json.loads(["{}", *SUMMARY_LINE.findall(log)][-1])
-
-
-def summary(counts: Mapping[str, int], job: DatabricksJob) -> Summary:
-    tables = Tables.of(job)
-    ledger = tables.ledger if job.target.sink.type == "table" else ""
-    rejected = dict(counts)
-    rows_out, calls, reused = (rejected.pop(name, 0) for name in ("output", "calls", "reused"))
+    rejected = {row["outcome"]: int(row["total"]) for row in rows}
+    rows_out = rejected.pop("output")
     return Summary(
         rows_in=rows_out + sum(rejected.values()),
         rows_out=rows_out,
         rejected=rejected,
-        calls=calls,
-        reused=reused,
         output=tables.output,
         rejects=tables.rejects,
-        ledger=ledger,
+        ledger="",
     )
 
 
-def error_text(message: str) -> str:
-    return WRAPPING.sub("", message).strip()
+def record_in_log(job: DatabricksJob, log: str) -> Summary | None:
+    """The record that job.py printed."""
+    found = SUMMARY_LINE.findall(log)
+    return summary(job, found[-1]) if found else None
+
+
+def summary(job: DatabricksJob, record: str) -> Summary:
+    """From a row of the table of runs, as record.as_json gives it."""
+    tables, stored = Tables.of(job), json.loads(record)
+    for key in ("started_at", "ended_at"):
+        if key in stored:
+            stored[key] = timestamp_text(datetime.fromisoformat(stored[key]))
+    for key in ("variables", "rejected"):
+        stored[key] = json.loads(stored.get(key, "{}"))
+    order = {step.name: place for place, step in enumerate(job.steps)}
+    figures = json.loads(stored.pop("steps", "[]"))
+    reshaping = {stage.name for stage in job.stages} - set(order)  # Their rejects are counted too.
+    steps = [StepFigures(**s, estimated=True) for s in figures if s["name"] not in reshaping]
+    steps.sort(key=lambda step: order.get(step.name, len(order)))
+    places = {"output": tables.output, "rejects": tables.rejects, "ledger": tables.ledger}
+    return Summary.of_figures(stored | places).with_steps(steps)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
+from rowpact.runtime.core.variables import REFERENCE
 from rowpact.spec.base import (
     Count,
     Line,
@@ -45,12 +46,14 @@ def _one_condition(text: str) -> str:
     if depth:
         raise invalid("`where` has a ( with no partner")
     if found := MARKER.search("".join(token if len(token) == 1 else "''" for token in tokens)):
-        raise invalid(f"the job has no parameter {found[1]}: write the value itself in `where`")
+        raise invalid(
+            f"the job has no parameter {found[1]}: declare it under `vars`, and write {{{{ vars.NAME }}}}"
+        )
     # A SQL task may split its file at any semicolon.
     line = "".join(t.replace(";", r"\u003b") if t[0] in "'\"" else t for t in tokens)
     if not line or not line.isprintable():
         raise invalid("`where` is empty, or has a control character between quotes: escape it")
-    if found := re.search(r"\$\{|\{\{", line):
+    if found := re.search(r"\$\{|\{\{", REFERENCE.sub("", line)):
         raise invalid(f"the job would rewrite {found[0]}: put a backslash inside it")
     return line
 
@@ -103,12 +106,6 @@ class TableSink(SinkWithMode):
         None, description="The `pipelines.channel` of a streaming table or materialized view."
     )
     properties: Properties = Field({})
-
-    @model_validator(mode="after")
-    def _only_replaces(self) -> Self:
-        if self.mode == "merge" or self.properties:
-            raise invalid("`merge` and `properties` need a beam target with a delta sink")
-        return self
 
     @model_validator(mode="after")
     def _only_a_pipeline_has_a_channel(self) -> Self:
@@ -219,6 +216,7 @@ class DatabricksTarget(TargetBase):
     sink: TableSink = Field(description="Where the output goes.")
     rejects: TableName | None = Field(None, description="Where rejects go, if not beside the sink.")
     ledger: TableName | None = Field(None, description="Where answers are kept, if not beside it.")
+    runs: TableName | None = Field(None, description="Where runs are recorded, if not beside it.")
     model: Endpoint | None = Field(None, description="The model for every step.")
     models: dict[str, Endpoint] = Field({}, description="Models by step name, over `model`.")
     databricks: Workspace = Field(default_factory=Workspace, description="Where and when it runs.")

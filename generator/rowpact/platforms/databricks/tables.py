@@ -13,9 +13,33 @@ DatabricksJob = Job[DatabricksTarget]
 class Tables(tables.Tables):
     @classmethod
     def of(cls, job: DatabricksJob) -> tables.Tables:
-        target, sink = job.target, job.target.sink.name
-        rejects, ledger = target.rejects or f"{sink}_rejects", target.ledger or f"{sink}_ledger"
-        return tables.Tables(job.name, target.source_name, sink, rejects, ledger)
+        mine = _named(job)
+        others = [other for name, other in neighbours(job).items() if name != job.target_name]
+        ledgers = [other for other in others if other.ledger == mine.ledger]
+        return replace(
+            mine,
+            sharers=tuple(other.target for other in others if other.output == mine.output),
+            other_sinks=tuple(sorted({other.output for other in ledgers} - {mine.output})),
+        )
+
+
+def _named(job: DatabricksJob) -> tables.Tables:
+    target, sink = job.target, job.target.sink.name
+    return tables.Tables(
+        job=job.name,
+        source=target.source_name,
+        output=sink,
+        rejects=target.rejects or f"{sink}_rejects",
+        ledger=target.ledger or f"{sink}_ledger",
+        runs=target.runs or f"{sink}_runs",
+        target=job.target_name,
+    )
+
+
+def contract_version(job: DatabricksJob) -> int | None:
+    """Only a sink that merges has one."""
+    sink = job.target.sink
+    return sink.contract_version if sink.mode == "merge" else None
 
 
 def is_ours(job: DatabricksJob, tags: Mapping[str, str | None], comment: str | None) -> bool:
@@ -26,7 +50,7 @@ def is_ours(job: DatabricksJob, tags: Mapping[str, str | None], comment: str | N
 def neighbours(job: DatabricksJob) -> dict[str, tables.Tables]:
     """By name, the tables of each of the spec's targets in the same workspace, this one too."""
     return {
-        name: Tables.of(replace(job, target=other))
+        name: _named(replace(job, target=other, target_name=name))
         for name, other in job.spec.targets.items()
         if isinstance(other, DatabricksTarget)
         and other.databricks.host == job.target.databricks.host
@@ -34,9 +58,10 @@ def neighbours(job: DatabricksJob) -> dict[str, tables.Tables]:
 
 
 def why_not_prune(job: DatabricksJob) -> str | None:
-    if job.target.limit:
+    if job.target.limit and job.target.sink.mode != "merge":
         return "--prune would delete the answers of the rows that `limit` leaves out"
+    mine = Tables.of(job)
     for name, other in neighbours(job).items():
-        if name != job.target_name and other.ledger == Tables.of(job).ledger:
+        if other.ledger == mine.ledger and other.output != mine.output:
             return f"--prune would delete the answers of `{name}`, which shares the ledger"
     return None

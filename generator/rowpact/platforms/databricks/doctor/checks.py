@@ -22,6 +22,7 @@ from rowpact.platforms.databricks.run.client import UNREACHABLE
 from rowpact.platforms.databricks.run.models import checked_model, service_name
 from rowpact.platforms.databricks.run.warehouse import Warehouse
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables, is_ours
+from rowpact.platforms.databricks.variables import with_values
 from rowpact.platforms.doctor import (
     NETWORK_FIX,
     Check,
@@ -101,7 +102,7 @@ class Workspace:
         target, tables = self.job.target, Tables.of(self.job)
         written = {"sink": tables.output, "rejects": tables.rejects}
         if target.sink.type == "table":
-            written["ledger"] = tables.ledger
+            written |= {"ledger": tables.ledger, "runs": tables.runs}
         checks = [Check("source", self._check_source)]
         checks += [Check(key, partial(self._check_written, name)) for key, name in written.items()]
         if target.is_sql or self.warehouse_id:
@@ -205,7 +206,7 @@ class Workspace:
         return f"the endpoint {name} is ready"
 
     def _read_source(self) -> str:
-        reading = next(every_step(self.job, limit=None))
+        reading = next(every_step(with_values(self.job), limit=None))
         self._execute(one_query([*reading, Cte("", f"SELECT * FROM {reading[-1].name} LIMIT 0")]))
         return "the warehouse accepts the job's query of the source"
 

@@ -24,6 +24,7 @@ from rowpact.platforms.databricks.run.models import check_models, find_endpoint,
 from rowpact.platforms.databricks.run.warehouse import Warehouse, warehouse_id
 from rowpact.platforms.databricks.spec import Provisioned
 from rowpact.platforms.databricks.tables import DatabricksJob
+from rowpact.platforms.databricks.variables import with_values
 from rowpact.runtime.core.engine import RunStopped
 
 FAILED = "_reject.reason = 'model_error'"
@@ -114,6 +115,7 @@ def measure(client: WorkspaceClient, job: DatabricksJob, rows: int, say: Say) ->
             "measure takes only prompts on the text of a table: time a run with `limit` instead"
         )
     warehouse = Warehouse(client, warehouse_id(client, job))
+    job = with_values(job)
     say("Counting the source.")  # Also starts the warehouse, before the clock does.
     source = source_clauses(job, job.target.limit)
     (counted,) = warehouse.execute(f"SELECT count(*) AS total {source}")

@@ -3,7 +3,10 @@
 import io
 import posixpath
 import uuid
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 
 from databricks.sdk import WorkspaceClient
 from databricks.sdk.errors import NotFound
@@ -11,12 +14,15 @@ from databricks.sdk.service import jobs
 from databricks.sdk.service.workspace import ExportFormat, ImportFormat
 
 from rowpact.platforms.databricks.bundle import job_name, job_settings, runtime_for, script_name
+from rowpact.platforms.databricks.records import Records
 from rowpact.platforms.databricks.render import script, shipped_files
-from rowpact.platforms.databricks.reports import counts_after, counts_in_log, error_text
+from rowpact.platforms.databricks.reports import counted, counts_query, record_in_log
 from rowpact.platforms.databricks.run.client import OWNER_TAG, Say, wait_for
 from rowpact.platforms.databricks.run.warehouse import Warehouse, warehouse_id
-from rowpact.platforms.databricks.tables import DatabricksJob
+from rowpact.platforms.databricks.tables import DatabricksJob, Tables
 from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.core.summary import RunFailed, Summary
+from rowpact.runtime.spark.record import error_text
 
 ENDED = ("TERMINATED", "SKIPPED", "INTERNAL_ERROR")
 TRANSFERS = 8  # Files at a time.
@@ -24,8 +30,8 @@ TRANSFERS = 8  # Files at a time.
 
 def run_job(
     client: WorkspaceClient, job: DatabricksJob, parameters: dict[str, str], say: Say
-) -> dict[str, int]:
-    """Return the run's counts."""
+) -> Summary:
+    refuse_active_runs(client, job, Tables.of(job).sharers)
     run_id = client.jobs.run_now(
         _job_to_run(client, job, say),
         job_parameters=parameters if job.target.sink.type == "table" else None,
@@ -36,22 +42,62 @@ def run_job(
         run = client.jobs.get_run(run_id)
         stage = run.state and run.state.life_cycle_state
         say(f"{stage.value.lower() if stage else 'waiting'}: {run.run_page_url}")
-        return run if stage and stage.value in ENDED else None
+        return run if has_ended(run) else None
 
     run = wait_for(f"run {run_id}", ended, lambda: client.jobs.cancel_run(run_id))
+    return _outcome(client, job, run_id, run, say)
+
+
+def has_ended(run: jobs.Run) -> bool:
+    stage = run.state and run.state.life_cycle_state
+    return bool(stage and stage.value in ENDED)
+
+
+def failure(client: WorkspaceClient, run: jobs.Run) -> str | None:
+    """Why a run that has ended did not succeed."""
     assert run.state
-    task = run.tasks[-1] if run.tasks else jobs.RunTask("")
-    output = client.jobs.get_run_output(task.run_id) if task.run_id else jobs.RunOutput()
-    if run.state.result_state != jobs.RunResultState.SUCCESS:
-        raise RunStopped(error_text(output.error or run.state.state_message or "the run failed"))
-    if task.sql_task:
-        say("The run succeeded. Counting its rows.")
-        query = counts_after(job, task.start_time or 0, task.end_time or 0)
-        rows = Warehouse(client, task.sql_task.warehouse_id).execute(query)
-        return {row["outcome"]: int(row["total"]) for row in rows}
-    if not (counts := counts_in_log(output.logs or "")):
-        say("The run succeeded, but Databricks returned no log to take the counts from.")
-    return counts
+    if run.state.result_state == jobs.RunResultState.SUCCESS:
+        return None
+    return error_text(_output(client, run).error or run.state.state_message or "the run failed")
+
+
+def refuse_active_runs(client: WorkspaceClient, job: DatabricksJob, targets: Iterable[str]) -> None:
+    for target in targets:
+        for found in client.jobs.list(name=job_name(replace(job, target_name=target))):
+            if active := next(client.jobs.list_runs(job_id=found.job_id, active_only=True), None):
+                raise RunStopped(f"target {target} is running: let {active.run_page_url} end")
+
+
+def _output(client: WorkspaceClient, run: jobs.Run) -> jobs.RunOutput:
+    task_run = run.tasks and run.tasks[-1].run_id
+    return client.jobs.get_run_output(task_run) if task_run else jobs.RunOutput()
+
+
+def _outcome(
+    client: WorkspaceClient, job: DatabricksJob, run_id: int, run: jobs.Run, say: Say
+) -> Summary:
+    """job.py prints its record. That of job.sql is read from the table, and closed if it failed."""
+    error, record = failure(client, run), None
+    sql_task = run.tasks and run.tasks[-1].sql_task
+    if sql_task:
+        execute = Warehouse(client, sql_task.warehouse_id).execute
+        has_record = job.target.sink.type == "table"
+        if error and has_record:
+            with suppress(RunStopped):  # It may have stopped before it made its tables.
+                record = Records(job, execute).close(str(run_id), error)
+        elif not error:
+            say("The run succeeded. Reading its counts.")
+            if not has_record:
+                return counted(job, execute(counts_query(job)))
+            record = Records(job, execute).of_run(str(run_id))
+    else:
+        record = record_in_log(job, _output(client, run).logs or "")
+    if error:
+        raise RunFailed(error, record.figures() if record else {})
+    if not record:
+        say("The run succeeded, but Databricks did not return its counts: see `rowpact runs`.")
+    tables = Tables.of(job)
+    return record or Summary(output=tables.output, rejects=tables.rejects, ledger=tables.ledger)
 
 
 def _job_to_run(client: WorkspaceClient, job: DatabricksJob, say: Say) -> int:

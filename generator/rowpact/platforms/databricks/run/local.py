@@ -16,7 +16,8 @@ from rowpact.console.progress import PlainLines, progress_display
 from rowpact.job.local_rows import file_rows
 from rowpact.platforms.base import RunOptions
 from rowpact.platforms.databricks.flow import fans_out
-from rowpact.platforms.databricks.reports import summary
+from rowpact.platforms.databricks.forgetting import LASTING_NOTES
+from rowpact.platforms.databricks.run.where_columns import where_columns
 from rowpact.platforms.databricks.smoke.endpoints import ModelEndpoints
 from rowpact.platforms.databricks.smoke.run import (
     local_workspace,
@@ -24,15 +25,17 @@ from rowpact.platforms.databricks.smoke.run import (
     output_rows,
     reject_rows,
 )
+from rowpact.platforms.databricks.smoke.workspace import LocalWorkspace
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables
 from rowpact.platforms.stand_in import keras_model
 from rowpact.runtime.core.engine import Model, RunStopped
 from rowpact.runtime.core.gate import refusal
-from rowpact.runtime.core.rows import reject_record
+from rowpact.runtime.core.rows import Row, reject_record
 from rowpact.runtime.core.steps import Step
 from rowpact.runtime.core.summary import Summary
 from rowpact.runtime.engines.keras.model import KerasModel
 from rowpact.runtime.io.jsonl_format import Jsonl
+from rowpact.runtime.spark.tables import WORK_INFIX
 
 CHAT_MODEL = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDING_MODEL = "hf://sentence-transformers/all-MiniLM-L6-v2"
@@ -43,7 +46,8 @@ LOCAL_CHUNK = 256
 def run_locally(job: DatabricksJob, options: RunOptions) -> Summary:
     assert options.input
     # Not within out/<name>/, which is often the sink of a Beam target.
-    folder, tables = job.root / "out" / f"{job.name}.{job.target_name}", Tables.of(job)
+    tables = Tables.of(job)
+    folder = job.root / "out" / f"{job.name}.{min((job.target_name, *tables.sharers))}"
     output, rejects = folder / "output.jsonl", folder / "rejects.jsonl"
     if options.input.resolve() in (output.resolve(), rejects.resolve()):
         raise RunStopped(f"the run would replace {options.input}: copy it elsewhere first")
@@ -54,26 +58,29 @@ def run_locally(job: DatabricksJob, options: RunOptions) -> Summary:
     if unread and (why := refusal(counts, job.spec.quality.max_reject_rate, True)):
         _write(rejects, unread)
         raise RunStopped(f"{why}. One says: {unread[0]['detail']}")
-    if job.target.where:
-        click.echo(f"`where` is not applied to {options.input}.", err=True)
-    job = _in_small_chunks(on_a_local_table(job), len(rows))
+    job = _in_small_chunks(job if job.target.where else on_a_local_table(job), len(rows))
     models = {step.name: _model(job, step, options.model) for step in job.steps}
     if KerasModel(preset=EMBEDDING_MODEL) in models.values():
         job = _with_small_vectors(job)
     identity = json.dumps(sorted({model.identity() for model in models.values()}))
     state = folder / "tables" / hashlib.sha256(identity.encode()).hexdigest()[:12]
-    kept = {tables.ledger: state / "ledger", tables.rejects: state / "rejects"}
+    kept = {}
+    if job.target.sink.type == "table":
+        kept = {tables.ledger: state / "ledger", tables.rejects: state / "rejects"}
+        kept |= {tables.output: state / "output", tables.runs: state / "runs"}
+        kept |= {tables.output + WORK_INFIX + notes: state / notes for notes in LASTING_NOTES}
     with (
         _counter() as answered,
         local_workspace(
             endpoints := ModelEndpoints(job, models, answered), options.verbose, kept
         ) as workspace,
     ):
-        workspace.load(
-            job.target.source_name, job.input, [row.values for row in rows if not row.reject]
-        )
+        workspace.reopen(job.name)
+        _load_source(workspace, job, options.input, rows)
         try:
-            counts = workspace.run(job, retry_rejects=options.retry_rejects, prune=options.prune)
+            result = workspace.run(
+                job, **vars(options) | {"vars": options.vars if job.variables else {}}
+            )
         except KeyboardInterrupt:
             raise RunStopped("interrupted; a rerun goes on from the chunks so far") from None
         except RunStopped as error:
@@ -83,15 +90,28 @@ def run_locally(job: DatabricksJob, options: RunOptions) -> Summary:
             raise RunStopped(f"{error}\nThe rejects are in {os.path.relpath(rejects)}") from None
         _write(rejects, unread + reject_rows(workspace, job))
         _write(output, output_rows(workspace, job))
-    result = summary(Counter(counts) + Counter(input=len(unread)), job)
     return replace(
         result,
+        rows_in=result.rows_in + len(unread),
+        rejected=dict(Counter(result.rejected) + Counter(input=len(unread))),
         output=os.path.relpath(output),
         rejects=os.path.relpath(rejects),
         ledger=os.path.relpath(state / "ledger") if result.ledger else "",
-        tokens_in=endpoints.tokens_in,
-        tokens_out=endpoints.tokens_out,
+        tokens_in=result.tokens_in or endpoints.tokens_in,
+        tokens_out=result.tokens_out or endpoints.tokens_out,
     )
+
+
+def _load_source(
+    workspace: LocalWorkspace, job: DatabricksJob, path: Path, rows: list[Row]
+) -> None:
+    columns, values = list(job.input), [dict(row.values) for row in rows]
+    for column, found in where_columns(job, path):
+        columns.append(column)
+        for each, value in zip(values, found, strict=True):
+            each[column.name] = value
+    readable = [each for each, row in zip(values, rows, strict=True) if not row.reject]
+    workspace.load(job.target.source_name, columns, readable)
 
 
 def _model(job: DatabricksJob, step: Step, chosen: str | None) -> Model:

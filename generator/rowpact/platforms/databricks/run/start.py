@@ -3,8 +3,7 @@
 from rowpact.console.errors import WrongCall, require
 from rowpact.job.local_rows import source_extras
 from rowpact.platforms.base import RunOptions
-from rowpact.platforms.databricks.reports import summary
-from rowpact.platforms.databricks.script import job_parameters
+from rowpact.platforms.databricks.script import given_parameters
 from rowpact.platforms.databricks.tables import DatabricksJob, why_not_prune
 from rowpact.runtime.core.summary import Summary
 
@@ -32,8 +31,6 @@ def _run_in_workspace(job: DatabricksJob, options: RunOptions) -> Summary:
     from rowpact.platforms.databricks.run.jobs import run_job
     from rowpact.platforms.databricks.run.models import check_models
 
-    parameters = job_parameters(options.retry_rejects, options.prune, options.allow_shrink)
     with connect(job) as client, status_line() as say:
         check_models(client, job)
-        counts = run_job(client, job, parameters, say)
-    return summary(counts, job)
+        return run_job(client, job, given_parameters(options), say)

@@ -4,10 +4,10 @@ from databricks.sdk import WorkspaceClient
 from databricks.sdk.service.sql import StatementResponse, StatementState
 
 from rowpact.console.errors import WrongCall
-from rowpact.platforms.databricks.reports import error_text
 from rowpact.platforms.databricks.run.client import wait_for
 from rowpact.platforms.databricks.tables import DatabricksJob
 from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.spark.record import error_text
 
 
 def warehouse_id(client: WorkspaceClient, job: DatabricksJob) -> str:

@@ -17,6 +17,7 @@ from rowpact.platforms.databricks.spec import TableSource
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables
 from rowpact.platforms.samples import SMOKE_ROWS, made_rows
 from rowpact.platforms.stand_in import StandInModel
+from rowpact.platforms.variables import smoke_values
 from rowpact.runtime.core.columns import Values
 from rowpact.runtime.io.parquet_format import json_value
 
@@ -24,6 +25,7 @@ FILES_TABLE = "main.rowpact.files"
 
 
 def smoke(job: DatabricksJob, verbose: bool = False) -> Outcome:
+    job = replace(job, vars=smoke_values(job))
     keys = [column.name for column in job.input if column.key]
     rows = made_rows(job, min(SMOKE_ROWS, job.target.max_calls or 1))
     if keys:  # A key with few values would fail the gate.

@@ -6,23 +6,28 @@ import signal
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from rowpact.platforms.databricks.script import QUOTED
-from rowpact.runtime.spark.sql import literal, table_name
+from rowpact.runtime.spark.sql import literal, name, table_name
 
 SET_VARIABLE = re.compile(r"(?:SET VAR|DECLARE OR REPLACE) (?P<name>\w+) =\s")
 VARIABLE = re.compile(rf"{QUOTED}|\b_\w+")
 EXECUTE = re.compile(r"EXECUTE IMMEDIATE\s")
 VIEW = re.compile(r"CREATE OR REPLACE TEMPORARY VIEW\s+(?P<name>\w+)")
 READ_NAME = re.compile(rf"{QUOTED}|\b(?:FROM|JOIN|TABLE)\s+(\w+)")
-ONLY_METADATA = re.compile(r"COMMENT ON |DESCRIBE |ALTER TABLE\s+\S+\s+(?:CLUSTER|ALTER)\s")
+ONLY_METADATA = re.compile(
+    r"COMMENT ON |DESCRIBE TABLE good_rows|REORG |ALTER TABLE\s+\S+\s+(?:CLUSTER|ALTER|SET)\s"
+)
+BY_NAME = re.compile(r"INSERT INTO\s+(?P<table>\S+)\s+BY\s+NAME\s")
 ADD_COLUMNS = re.compile(r"ALTER TABLE (?P<table>\S+) ADD COLUMNS \((?P<columns>.*)\)")
 CREATED_ONCE = re.compile(r"CREATE TABLE IF NOT EXISTS\s+(?P<table>\S+)")
 REPLACED = re.compile(
-    r"CREATE OR (?:REFRESH STREAMING TABLE|REPLACE MATERIALIZED VIEW|REPLACE TABLE)\s+(?P<table>\S+)"
+    r"CREATE (?:OR REFRESH STREAMING TABLE|OR REPLACE MATERIALIZED VIEW|OR REPLACE TABLE"
+    r"|TABLE IF NOT EXISTS)\s+(?P<table>\S+)"
     rf"(?:(?: \(\n.*?\n\))?\s+COMMENT\s+(?P<comment>{QUOTED}))?(?:\s+TBLPROPERTIES\s*\(.*?\))?\s+AS\s",
     re.DOTALL,
 )
@@ -73,7 +78,7 @@ class SailDialect:
 
     def __call__(self, statement: str) -> Any:
         if found := SET_VARIABLE.match(statement):
-            self.variables[found["name"]] = literal(self._value(statement[found.end() :]))
+            self.variables[found["name"]] = _literal(self._value(statement[found.end() :]))
             return None
         if statement.startswith("DECLARE") or ONLY_METADATA.match(statement):
             return None
@@ -82,13 +87,22 @@ class SailDialect:
         if found := VIEW.match(statement):
             self.views[found["name"]] = statement
             return None
+        if (found := CREATED_ONCE.match(statement)) and self._exists(found["table"]):
+            return None  # Sail would compare its columns.
         return self._run(self._reworded(statement))
 
     def _reworded(self, statement: str) -> str:
         if found := REPLACED.match(statement):  # Every refresh is a full one here.
             query = re.sub(r"FROM\s+STREAM\s", "FROM ", statement[found.end() :])
             comment = f"TBLPROPERTIES ('comment' = {found['comment']}) " if found["comment"] else ""
-            return f"CREATE OR REPLACE TABLE {found['table']} {comment}AS {query}"
+            place = self._place(found["table"])
+            return f"CREATE OR REPLACE TABLE {found['table']} {place}{comment}AS {query}"
+        if found := BY_NAME.match(statement):  # Sail wants a value for every column.
+            query = statement[found.end() :]
+            given = self._run(query).columns
+            columns = self.sql(f"SELECT * FROM {found['table']}").columns
+            values = (name(c) if c in given else f"NULL AS {name(c)}" for c in columns)
+            return f"INSERT INTO {found['table']} SELECT {', '.join(values)} FROM ({query})"
         if found := ADD_COLUMNS.match(statement):
             definitions = (column.split(" ") for column in found["columns"].split(", "))
             nulls = ", ".join(f"CAST(NULL AS {kind}) AS {name}" for name, kind in definitions)
@@ -97,16 +111,24 @@ class SailDialect:
                 f"{found['table']} WHERE FALSE) AS nothing ON FALSE WHEN NOT MATCHED THEN INSERT *"
             )
         if (found := CREATED_ONCE.match(statement)) and found["table"] in self.kept:
-            folder = self.kept[found["table"]]
-            if (folder / "_delta_log").exists():  # It has its columns, and Sail would compare them.
-                statement = f"{found[0]} USING DELTA"
-            return f"{statement} LOCATION {literal(str(folder))}"
+            unplaced = re.sub(r"USING\s+DELTA", "", statement)
+            return f"{unplaced} {self._place(found['table'])}"
         return statement
+
+    def _place(self, table: str) -> str:
+        if table not in self.kept:
+            return ""
+        return f"USING DELTA LOCATION {literal(str(self.kept[table]))} "
+
+    def _exists(self, table: str) -> bool:
+        schema, _, short = table.rpartition(".")
+        listed = self.sql(f"SHOW TABLES IN {schema}").collect()
+        return any(row.tableName == short.strip("`") and not row.isTemporary for row in listed)
 
     def _value(self, expression: str) -> Any:
         if expression.isdecimal():
             return int(expression)
-        return self._run(f"SELECT {expression} AS value").collect()[0]["value"]
+        return self._run(f"SELECT {expression} AS value").toArrow()["value"][0].as_py()
 
     def _run(self, statement: str) -> Any:
         """Sail ties a view to its tables as they are when it is created, so it is created anew."""
@@ -116,3 +138,10 @@ class SailDialect:
         return self.sql(
             VARIABLE.sub(lambda found: self.variables.get(found[0], found[0]), statement)
         )
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, date):
+        kind = "TIMESTAMP" if isinstance(value, datetime) else "DATE"
+        return f"CAST('{value.isoformat()}' AS {kind})"
+    return literal(value)

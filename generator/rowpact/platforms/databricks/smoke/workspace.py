@@ -5,6 +5,7 @@ import re
 import runpy
 import sys
 import tempfile
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
@@ -12,17 +13,28 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from rowpact.platforms.base import RunOptions
+from rowpact.platforms.databricks.records import Records
 from rowpact.platforms.databricks.render import script, shipped_files
-from rowpact.platforms.databricks.reports import counts_before_tidying, counts_in_log, error_text
-from rowpact.platforms.databricks.script import bound, job_parameters, python_flags, split_script
+from rowpact.platforms.databricks.reports import counted, counts_query
+from rowpact.platforms.databricks.script import (
+    bound,
+    default_parameters,
+    given_parameters,
+    python_flags,
+    split_script,
+)
 from rowpact.platforms.databricks.smoke.sail import SailDialect
 from rowpact.platforms.databricks.tables import DatabricksJob, Tables
 from rowpact.platforms.rendering import write_files
 from rowpact.platforms.runtime_files import PACKAGE, runtime_files
 from rowpact.runtime.core.columns import Column, Values
 from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.core.summary import RunFailed, Summary
 from rowpact.runtime.io.parquet_format import Parquet, nullable
+from rowpact.runtime.spark.record import error_text
 from rowpact.runtime.spark.sql import literal, table_name
+from rowpact.runtime.spark.tables import OWNER_TAG
 
 SET_TAG = re.compile(r"ALTER TABLE\s+(\S+)\s+SET\s+TAGS\s*\(\s*'(\w+)'\s+=\s+'(\w+)'\)")
 # The views of information_schema that a job reads, with their columns.
@@ -30,6 +42,7 @@ FACTS = {
     "tables": ("table_schema", "table_name", "comment"),
     "table_tags": ("schema_name", "table_name", "tag_name", "tag_value"),
 }
+COLUMN_FACTS = {"columns": ("table_schema", "table_name", "column_name", "full_data_type")}
 
 
 class LocalWorkspace:
@@ -63,24 +76,59 @@ class LocalWorkspace:
     def read(self, table: str) -> list[dict[str, Any]]:
         return self.spark_sql(f"SELECT * FROM {table_name(table)}").toArrow().to_pylist()
 
-    def run(self, job: DatabricksJob, **flags: bool) -> dict[str, int]:
-        """Run the job's generated code. Return its counts, or raise RunStopped."""
+    def run(self, job: DatabricksJob, **options: Any) -> Summary:
+        """Run the job's generated code with these RunOptions, or raise RunStopped."""
         from pyspark.errors import PySparkException
 
-        self.describe_tables(Tables.of(job).written)
-        parameters, text = job_parameters(**flags), script(replace(job, standalone=True))
+        tables, run_id = Tables.of(job), uuid.uuid4().hex
+        self.describe_tables(tables.written, with_columns=job.target.sink.mode == "merge")
+        parameters = default_parameters(job) | given_parameters(RunOptions(**options))
+        parameters["run_id"] = run_id
+        records = Records(job, self.rows)
         try:
-            if job.target.is_sql:
-                return self.run_sql(text, parameters, counts_before_tidying(job))
-            folder = Path(tempfile.mkdtemp(dir=self.scratch))
-            write_files(folder, {"job.py": text} | runtime_files({"job.py": text}))
-            write_files(folder, shipped_files(job))
-            return counts_in_log(self.run_python(folder / "job.py", python_flags(parameters)))
-        except PySparkException as error:
-            raise RunStopped(error_text(str(error))) from None
+            self._run_script(job, parameters)
+        except (PySparkException, RunStopped, KeyboardInterrupt) as error:
+            cause = error_text(str(error)) or "interrupted; a rerun goes on from the chunks so far"
+            has_record = self.exists(tables.runs) and self.exists(tables.ledger)
+            record = records.close(run_id, cause) if has_record else None
+            if isinstance(error, KeyboardInterrupt):
+                raise
+            raise RunFailed(cause, record.figures() if record else {}) from None
+        if job.target.sink.type != "table":
+            return counted(job, self.rows(counts_query(job)))
+        record = records.of_run(run_id)
+        assert record
+        return record
 
-    def sql(self, statement: str) -> Any:
+    def _run_script(self, job: DatabricksJob, parameters: dict[str, str]) -> None:
+        text = script(replace(job, standalone=True))
+        if job.target.is_sql:
+            return self.run_sql(text, parameters)
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        write_files(folder, {"job.py": text} | runtime_files({"job.py": text}))
+        write_files(folder, shipped_files(job))
+        self.run_python(folder / "job.py", python_flags(parameters))
+
+    def rows(self, statement: str) -> list[dict[str, Any]]:
+        return [row.asDict() for row in self.execute(statement, {})]
+
+    def tables_in(self, schema: str) -> list[str]:
+        listed = self.spark_sql(f"SHOW TABLES IN {table_name(schema)}").collect()
+        return [f"{schema}.{row.tableName}" for row in listed if not row.isTemporary]
+
+    def reopen(self, owner: str) -> None:
+        """Make the kept tables of an earlier session known to this one."""
+        for table, folder in self.kept.items():
+            if (folder / "_delta_log").exists():
+                self._create_schema(table)
+                place = f"USING DELTA LOCATION {literal(str(folder))}"
+                self.spark_sql(f"CREATE TABLE {table_name(table)} {place}")
+                self.tags[table_name(table)] = {OWNER_TAG: owner}
+
+    def sql(self, statement: str, args: Mapping[str, Any] | None = None) -> Any:
         self.watch(statement)
+        if args:
+            return self.spark_sql(statement, args=args)
         if found := SET_TAG.match(statement):
             table, tag, value = found.groups()
             self.tags.setdefault(table, {})[tag] = value
@@ -89,40 +137,35 @@ class LocalWorkspace:
 
     def execute(self, statement: str, parameters: dict[str, str]) -> list[Any]:
         result = self.sql(bound(statement, parameters))
-        return result.collect() if statement.startswith(("SELECT", "WITH")) else []
+        return result.collect() if statement.startswith(("SELECT", "WITH", "DESCRIBE")) else []
 
-    def describe_tables(self, tables: Sequence[str]) -> None:
+    def describe_tables(self, tables: Sequence[str], with_columns: bool = False) -> None:
         """Put these tables in information_schema, which only Unity Catalog has."""
+        views = FACTS | COLUMN_FACTS if with_columns else FACTS
         catalogs: dict[str, dict[str, list[tuple[str, ...]]]] = {}
         for table in tables:
             self._create_schema(table)
             catalog, schema, short = table.split(".")
-            facts = catalogs.setdefault(catalog, {view: [] for view in FACTS})
+            facts = catalogs.setdefault(catalog, {view: [] for view in views})
             if not self.exists(table):
                 self.tags.pop(table_name(table), None)
                 continue
             facts["tables"].append((schema, short, self._comment(table)))
+            if with_columns:
+                types = self.spark.table(table_name(table)).dtypes
+                facts["columns"] += [(schema, short, *column) for column in types]
             tags = self.tags.get(table_name(table), {})
             facts["table_tags"] += [(schema, short, *tag) for tag in tags.items()]
         for catalog, facts in catalogs.items():
-            for view, names in FACTS.items():
+            for view, names in views.items():
                 rows = [dict(zip(names, row, strict=True)) for row in facts[view]]
                 columns = [Column(name, "string") for name in names]
                 self.load(f"{catalog}.information_schema.{view}", columns, rows)
 
-    def run_sql(
-        self, text: str, parameters: dict[str, str], counting: str | None = None
-    ) -> dict[str, int]:
-        """Run job.sql. Return what the query `counting` gives, before any table is dropped."""
+    def run_sql(self, text: str, parameters: dict[str, str]) -> None:
         self.session = self.new_session()
-        statements = split_script(text)
-        drops = [statement for statement in statements if statement.startswith("DROP")]
-        for statement in statements[: len(statements) - len(drops)]:
+        for statement in split_script(text):
             self.execute(statement, parameters)
-        counts = dict(self.execute(counting, {})) if counting else {}
-        for statement in drops:
-            self.execute(statement, parameters)
-        return counts
 
     def run_python(self, path: Path, flags: list[str]) -> str:
         """Run a job.py on the runtime that lies with it, and return what it printed."""

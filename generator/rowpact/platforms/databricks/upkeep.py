@@ -1,0 +1,56 @@
+"""What job.sql does to the tables that outlive a run. job.py runs the same statements."""
+
+from rowpact.platforms.databricks.batch import Batch
+from rowpact.platforms.databricks.tables import contract_version
+from rowpact.runtime.spark.answers import ModelStep
+from rowpact.runtime.spark.gates import Gate
+from rowpact.runtime.spark.keeping import UNKNOWN_STEP, Keeping, create_kept
+from rowpact.runtime.spark.merging import Merge
+from rowpact.runtime.spark.readers import matches
+from rowpact.runtime.spark.record import Record, reshaped_counts
+from rowpact.runtime.spark.rows import request_hash
+from rowpact.runtime.spark.sql import call, literal, message
+
+
+class Upkeep:
+    def __init__(self, batch: Batch) -> None:
+        job = batch.job
+        self.tables, self.limits = batch.tables, batch.limits
+        self.steps = [stage.asking for stage in batch.stages]
+        self.keeps = [step.name for step in self.steps if step.keeps]
+        self.record = Record(self.tables, ":run_id", "_started")
+        self.create_kept = create_kept(self.tables)
+        self.merge = None
+        if version := contract_version(job):
+            self.merge = Merge(self.tables, job.input, job.output, version, "_started")
+        self.counts = {}
+        if batch.shares:
+            self.counts = reshaped_counts(f"SELECT count(*) FROM {batch.rows[0].name}")
+
+    @property
+    def known_steps(self) -> Gate:
+        step = f"({'|'.join(self.keeps)})"
+        passes = matches(":ask_again", f"({step}(,{step})*)?")
+        return Gate(passes, message(UNKNOWN_STEP, ":ask_again"))
+
+    def keeping(self, step: ModelStep) -> Keeping:
+        asks_again = call("array_contains", "split(:ask_again, ',')", literal(step.name))
+        names = [each.name for each in self.steps]
+        return Keeping(self.tables, step, names, bool(self.merge), asks_again)
+
+    def checks_before_chunk(self, step: ModelStep) -> list[str]:
+        left = f"WHERE _step = {literal(step.name)} AND _chunk >= _n"
+        prompts = f"SELECT _prompt FROM calls {left}"
+        if step.sensitive:  # Its prompts are never stored, so they are made again.
+            made = (
+                f"SELECT DISTINCT {request_hash(step)} AS _hash, _request FROM prompts_{step.name}"
+            )
+            prompts = f"SELECT _request AS _prompt FROM calls JOIN ({made}) USING (_hash) {left}"
+        so_far = self.steps[: self.steps.index(step) + 1]
+        return self.record.checks_before_chunk(so_far, self.limits.max_cost, prompts)
+
+    @property
+    def prune(self) -> str:
+        merge, tables = self.merge, self.tables
+        needed = merge.needed_hashes() if merge else tables.hashes_of_this_run(self.steps)
+        return tables.prune(":prune = 'true'", needed)
