@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
@@ -49,12 +50,19 @@ def summary(job: DatabricksJob, record: str) -> Summary:
     for key in ("started_at", "ended_at"):
         if key in stored:
             stored[key] = timestamp_text(datetime.fromisoformat(stored[key]))
-    for key in ("variables", "rejected"):
-        stored[key] = json.loads(stored.get(key, "{}"))
+    stored["variables"] = json.loads(stored.get("variables", "{}"))
+    by_reason, by_step = Counter[str](), Counter[str]()
+    for rejects in json.loads(stored.get("rejected", "[]")):
+        by_reason[rejects["reason"]] += rejects["total"]
+        by_step[rejects.get("step", "")] += rejects["total"]
+    stored["rejected"] = dict(by_reason)
+    steps = []
+    for step in json.loads(stored.pop("steps", "[]")):
+        reused = step.pop("requests", step["calls"]) - step["calls"]
+        steps.append(
+            StepFigures(**step, reused=reused, rejected=by_step[step["name"]], estimated=True)
+        )
     order = {step.name: place for place, step in enumerate(job.steps)}
-    figures = json.loads(stored.pop("steps", "[]"))
-    reshaping = {stage.name for stage in job.stages} - set(order)  # Their rejects are counted too.
-    steps = [StepFigures(**s, estimated=True) for s in figures if s["name"] not in reshaping]
     steps.sort(key=lambda step: order.get(step.name, len(order)))
     places = {"output": tables.output, "rejects": tables.rejects, "ledger": tables.ledger}
     return Summary.of_figures(stored | places).with_steps(steps)

@@ -46,7 +46,7 @@ class Record:
         if variables:
             known["variables"] = variables
         return [
-            f"CREATE TABLE IF NOT EXISTS {runs} ({COLUMNS}) USING DELTA COMMENT {comment}",
+            f"CREATE TABLE IF NOT EXISTS {runs} ({COLUMNS}) COMMENT {comment}",
             self.tables.tag(self.tables.runs),
             f"INSERT INTO {runs} BY NAME SELECT {', '.join(aliased(known))}",
         ]
@@ -60,25 +60,22 @@ class Record:
 
     def succeed(self, steps: Sequence[ModelStep], counts: Mapping[str, str]) -> str:
         """`counts` has queries for rows_in and dropped, where steps change the number of rows."""
-        events = [
-            f"SELECT _step, 'request', 0, 0 FROM {self.tables.work('requests')}",
-            "SELECT _reject.step, 'reject', 0, 0 FROM result WHERE _reject.step IS NOT NULL",
-        ]
-        figures = {
-            "reused": "count_if(event = 'request') - count_if(event = 'call')",
-            "rejected": "count_if(event = 'reject')",
-        }
+        events = [f"SELECT _step, 'request', 0, 0 FROM {self.tables.work('requests')}"]
+        figures = {"requests": "count_if(event = 'request')"}
         if any(step.keeps for step in steps):
             kept, calls = map(self.tables.work, ("kept", "calls"))
             events.append(
                 f"SELECT _step, 'kept', 0, 0 FROM {kept} LEFT ANTI JOIN {calls} USING (_step, _hash)"
             )
             figures["kept"] = "count_if(event = 'kept')"
-        reasons = "SELECT _reject.reason, count(*) FROM result WHERE _reject IS NOT NULL GROUP BY 1"
+        reasons = (
+            "SELECT _reject.step, _reject.reason, count(*) AS total FROM result "
+            "WHERE _reject IS NOT NULL GROUP BY 1, 2"
+        )
         queries = {
             "rows_in": "SELECT count(*) FROM result",
             "rows_out": "SELECT count(*) FROM good_rows",
-            "rejected": f"SELECT to_json(map_from_entries(collect_list(struct(*)))) FROM ({reasons})",
+            "rejected": f"SELECT to_json(collect_list(struct(*))) FROM ({reasons})",
             **counts,
         }
         return self._end("status = 'succeeded'", steps, events, figures, queries)

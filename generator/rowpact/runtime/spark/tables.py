@@ -6,7 +6,7 @@ from itertools import groupby
 
 from ..core.columns import Column
 from ..core.cost import CHARACTERS_A_TOKEN
-from .answers import CONTEXT_LIMIT, ModelStep, is_complete
+from .answers import ModelStep, is_complete
 from .rows import REJECT_FIELDS
 from .sql import call, literal, long_literal, name, table_name
 
@@ -19,7 +19,7 @@ FORMAT_1_COLUMNS = (
     "asked_at TIMESTAMP"
 )
 FORMAT_2_COLUMNS = (
-    "fingerprint STRING, values_hash STRING, source_rows ARRAY<STRING>, max_tokens INT, "
+    "fingerprint STRING, values_hash STRING, source_rows ARRAY<STRING>, "
     "tokens_in INT, tokens_out INT, model STRING, sinks ARRAY<STRING>"
 )
 # What a call takes from its request, for its entry.
@@ -37,7 +37,8 @@ ENTRY_RANK = (
     "row_number() OVER (PARTITION BY _step, _hash ORDER BY status = 'model_error', asked_at DESC)"
 )
 # Format 1 took any error that spoke of the context for a prompt that is too long.
-IS_TRUSTED = f"status <> 'too_long' OR answer RLIKE {CONTEXT_LIMIT}"
+# Such a call is not billed, so it is asked once more.
+IS_TRUSTED = "status <> 'too_long' OR version > 1"
 IS_UNANSWERED = "coalesce(_entry.status, 'model_error') = 'model_error'"
 # An earlier version of the step gave the entry, so it is filed under another request's hash.
 IS_KEPT = "_entry.version > 1 AND _entry.request_hash NOT IN (_hash, _hashes[1])"
@@ -104,7 +105,7 @@ class Tables:
         create, comment = "CREATE TABLE IF NOT EXISTS", f"COMMENT {literal(self.owner_mark)}"
         return [
             f"{create} {table_name(self.rejects)} ({fields}) {comment}",
-            f"{create} {table_name(self.ledger)} ({FORMAT_1_COLUMNS}) USING DELTA {comment}",
+            f"{create} {table_name(self.ledger)} ({FORMAT_1_COLUMNS}) {comment}",
             self.tag(self.rejects),
             self.tag(self.ledger),
         ]
@@ -147,7 +148,6 @@ class Tables:
             literal(step.fingerprint),
             "_values",
             "_row_ids",
-            f"{step.max_tokens or 'NULL'} AS max_tokens",
             tokens("_request" if step.sensitive else "_prompt"),
             "0 AS tokens_out" if step.format == "vector" else tokens("_raw"),
             f"{literal(step.model)} AS model",
@@ -164,7 +164,6 @@ class Tables:
             f"request_hash = {entry_hash(steps)}",
             "fingerprint = _fingerprint",
             "values_hash = _values",
-            "max_tokens = coalesce(max_tokens, nullif(_max_tokens, 0))",
         ]
         if self.other_sinks:
             ours = text_array([self.output])
@@ -179,7 +178,7 @@ class Tables:
         if len(set(salts)) == len(salts) and not keeps:
             reused = f"SELECT * {reused}"
         else:  # Two requests may share an entry, and MERGE takes it only once.
-            alike = "_entry, _step, _hash, _hashes, _fingerprint, _values, _max_tokens"
+            alike = "_entry, _step, _hash, _hashes, _fingerprint, _values"
             reused = (
                 f"SELECT _one.*, _row_ids FROM (SELECT first(struct({alike})) AS _one, "
                 f"flatten(collect_list(_row_ids)) AS _row_ids {reused} GROUP BY _entry.request_hash)"

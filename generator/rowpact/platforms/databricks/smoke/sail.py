@@ -22,6 +22,7 @@ READ_NAME = re.compile(rf"{QUOTED}|\b(?:FROM|JOIN|TABLE)\s+(\w+)")
 ONLY_METADATA = re.compile(
     r"COMMENT ON |DESCRIBE TABLE good_rows|REORG |ALTER TABLE\s+\S+\s+(?:CLUSTER|ALTER|SET)\s"
 )
+DELETE = re.compile(r"DELETE FROM\s+(?P<table>\S+)\s+WHERE\s")
 BY_NAME = re.compile(r"INSERT INTO\s+(?P<table>\S+)\s+BY\s+NAME\s")
 ADD_COLUMNS = re.compile(r"ALTER TABLE (?P<table>\S+) ADD COLUMNS \((?P<columns>.*)\)")
 CREATED_ONCE = re.compile(r"CREATE TABLE IF NOT EXISTS\s+(?P<table>\S+)")
@@ -103,6 +104,9 @@ class SailDialect:
             columns = self.sql(f"SELECT * FROM {found['table']}").columns
             values = (name(c) if c in given else f"NULL AS {name(c)}" for c in columns)
             return f"INSERT INTO {found['table']} SELECT {', '.join(values)} FROM ({query})"
+        if found := DELETE.match(statement):  # Its own takes only the simplest conditions.
+            match = f"USING (SELECT 1 AS _one) AS one ON {statement[found.end() :]}"
+            return f"MERGE INTO {found['table']} {match} WHEN MATCHED THEN DELETE"
         if found := ADD_COLUMNS.match(statement):
             definitions = (column.split(" ") for column in found["columns"].split(", "))
             nulls = ", ".join(f"CAST(NULL AS {kind}) AS {name}" for name, kind in definitions)
@@ -110,9 +114,8 @@ class SailDialect:
                 f"MERGE WITH SCHEMA EVOLUTION INTO {found['table']} USING (SELECT *, {nulls} FROM "
                 f"{found['table']} WHERE FALSE) AS nothing ON FALSE WHEN NOT MATCHED THEN INSERT *"
             )
-        if (found := CREATED_ONCE.match(statement)) and found["table"] in self.kept:
-            unplaced = re.sub(r"USING\s+DELTA", "", statement)
-            return f"{unplaced} {self._place(found['table'])}"
+        if found := CREATED_ONCE.match(statement):  # Delta is the default on Databricks.
+            return f"{statement} {self._place(found['table']) or 'USING DELTA'}"
         return statement
 
     def _place(self, table: str) -> str:
