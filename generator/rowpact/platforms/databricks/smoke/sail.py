@@ -115,7 +115,8 @@ class SailDialect:
                 f"{found['table']} WHERE FALSE) AS nothing ON FALSE WHEN NOT MATCHED THEN INSERT *"
             )
         if found := CREATED_ONCE.match(statement):  # Delta is the default on Databricks.
-            return f"{statement} {self._place(found['table']) or 'USING DELTA'}"
+            columns, word, comment = re.split(r"(COMMENT\s|\Z)", statement, maxsplit=1)
+            return f"{columns} {self._place(found['table']) or 'USING DELTA'} {word}{comment}"
         return statement
 
     def _place(self, table: str) -> str:
