@@ -91,7 +91,10 @@ def test_a_merge_takes_safe_changes_and_stops_at_breaking_ones(sql_job):
 
 def test_a_merge_leaves_no_stale_piece_and_reads_keys_by_their_type(sql_job):
     job = merging(sql_job)
-    job.spec["input"] = {"id": job.spec["input"]["id"], "parts": {"type": "array", "items": "string"}}
+    job.spec["input"] = {
+        "id": job.spec["input"]["id"],
+        "parts": {"type": "array", "items": "string"},
+    }
     job.spec["steps"].insert(0, {"name": "each", "explode": "parts", "into": "text"})
     job.target["sink"]["provenance"] = True
     job.load([{"id": n, "parts": ["a", "b"]} for n in (1, 2, 3)])
@@ -200,7 +203,12 @@ def test_the_record_and_max_cost(job):
     job.run()
     last, trial, first = records(job)
     assert (last.status, last.calls, last.reused, last.cost) == ("succeeded", 44, 256, 132)
-    assert (last.tokens_in, last.tokens_out, last.is_estimated, last.rows_out) == (44, 44, True, 300)
+    assert (last.tokens_in, last.tokens_out, last.is_estimated, last.rows_out) == (
+        44,
+        44,
+        True,
+        300,
+    )
     assert (trial.status, trial.calls, trial.cost, first.calls) == ("failed", 256, 768, 0)
     assert "max_cost is 100" in first.cause
 

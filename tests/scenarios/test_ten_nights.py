@@ -11,7 +11,10 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
+from rowpact.platforms.databricks.forgetting import forget
 from rowpact.runtime.core.engine import CANARY
+from tests.databricks.conftest import workspace  # noqa: F401
+from tests.databricks.jobs import Job
 from tests.dataflow.conftest import bigquery, bigquery_emulator, cloud, servers  # noqa: F401
 from tests.support.project import Project
 from tests.support.sinks import BY_DAY, MERGE, as_json, in_order, stored, table_rejects
@@ -149,7 +152,42 @@ class OnBigQuery(OnBeam):
         return as_json(self.bigquery.rows("x")), table_rejects(self.bigquery.rows("x_rejects"))
 
 
-DRIVERS = {"partitions": OnBeam, "delta": OnDelta, "bigquery": OnBigQuery}
+class OnDatabricksSql:
+    platform = "databricks-sql"
+
+    def __init__(self, root, request):
+        self.job = Job(root, self.platform, request.getfixturevalue("workspace"))
+        self.job.answer = reply
+        self.job.target["sink"]["mode"] = "merge"
+        self.job.target["source"]["where"] = "day = {{ vars.day }}"
+        self.days = {}
+
+    def forget(self, key):
+        tables = self.job.workspace
+        forget(self.job.resolved(), [{"id": key}], tables.rows, tables.tables_in)
+
+    def run(self, night, rows):
+        self.days[night.day] = rows
+        self.job.load([{"lang": "en"} | row for day in self.days.values() for row in day])
+        return self.job.run(vars={"day": night.day}, **dict.fromkeys(night.flags, True))
+
+    def tables(self):
+        nulls = {"id": None, "text": None}  # Spark's JSON leaves out a null.
+        rejects = [reject | {"row": nulls | reject["row"]} for reject in self.job.rejects]
+        return self.job.output, rejects
+
+
+class OnPySpark(OnDatabricksSql):
+    platform = "databricks-pyspark"
+
+
+DRIVERS = {
+    "partitions": OnBeam,
+    "delta": OnDelta,
+    "bigquery": OnBigQuery,
+    "sql": OnDatabricksSql,
+    "pyspark": OnPySpark,
+}
 
 
 @pytest.mark.parametrize("platform", DRIVERS)

@@ -48,9 +48,9 @@ def forget(
 
     if tables.ledger in existing:
         ledger = table_name(tables.ledger)
-        described = execute(f"DESCRIBE TABLE {ledger}")
+        (row,) = execute(f"SELECT typeof((SELECT struct(*) FROM {ledger} LIMIT 1)) AS fields")
         untraced = "source_rows IS NULL"
-        if any(column["col_name"] == "source_rows" for column in described):
+        if "source_rows" in row["fields"]:
             serves = f"arrays_overlap(source_rows, {ids})"
             others = f"array_except(source_rows, {ids})"
             erased[tables.ledger] = erase(tables.ledger, f"{serves} AND size({others}) = 0")
