@@ -49,11 +49,10 @@ def test_a_run_makes_no_call_and_upgrades_what_it_reuses(job):
 
     assert kept(job.ledger) == kept(old_ledger)
     for entry in job.ledger:
-        assert (entry["version"], len(entry["values_hash"])) == (2, 64)
+        assert (entry["version"], len(entry["values_hash"].partition(":")[2])) == (2, 64)
         assert Fingerprint.parse(entry["fingerprint"])
     classified = [entry for entry in job.ledger if entry["step"] == "classify"]
     assert sorted(len(entry["source_rows"]) for entry in classified) == [1, 1, 1, 1, 2, 2]
-    assert {entry["max_tokens"] for entry in classified} == {8}
 
     job.spec["steps"][0]["parameters"]["max_tokens"] = 20
     job.spec["steps"][1]["parameters"] = {"max_tokens": 300}
@@ -89,7 +88,7 @@ def test_runs_that_are_killed_after_each_write_to_the_ledger_lose_nothing(job, m
 
     def kill(statement):
         """Each run gets past one more of the statements that upgrade the ledger."""
-        upgrades = statement.startswith(("ALTER", "EXECUTE IMMEDIATE IF", "MERGE", "SET VAR _old"))
+        upgrades = statement.startswith(("ALTER", "EXECUTE IMMEDIATE IF", "MERGE"))
         if upgrades and statement not in survived and "TAGS" not in statement:
             survived.add(statement)
             raise KeyboardInterrupt

@@ -127,7 +127,7 @@ def outcome(step: ModelStep) -> Columns:
     ]
     whole = "IF(_whole IS NULL, 'truncated', 'ok')" if step.envelope else "'ok'"
     error = "_error"
-    if step.sensitive:
+    if step.sensitive:  # The first wording matches CONTEXT_LIMIT, so later runs trust it.
         too_long = (is_too_long, "'the prompt is too long'")
         error = case([too_long, ("_error IS NOT NULL", literal(WITHHELD))])
     return {"status": case(branches, whole), "answer": call("coalesce", error, "_whole", "_raw")}

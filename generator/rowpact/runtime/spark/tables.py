@@ -6,7 +6,7 @@ from itertools import groupby
 
 from ..core.columns import Column
 from ..core.cost import CHARACTERS_A_TOKEN
-from .answers import ModelStep, is_complete
+from .answers import CONTEXT_LIMIT, ModelStep, is_complete
 from .rows import REJECT_FIELDS
 from .sql import call, literal, long_literal, name, table_name
 
@@ -37,8 +37,7 @@ ENTRY_RANK = (
     "row_number() OVER (PARTITION BY _step, _hash ORDER BY status = 'model_error', asked_at DESC)"
 )
 # Format 1 took any error that spoke of the context for a prompt that is too long.
-# Such a call is not billed, so it is asked once more.
-IS_TRUSTED = "status <> 'too_long' OR version > 1"
+IS_TRUSTED = f"status <> 'too_long' OR answer RLIKE {CONTEXT_LIMIT}"
 IS_UNANSWERED = "coalesce(_entry.status, 'model_error') = 'model_error'"
 # An earlier version of the step gave the entry, so it is filed under another request's hash.
 IS_KEPT = "_entry.version > 1 AND _entry.request_hash NOT IN (_hash, _hashes[1])"

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -89,8 +89,9 @@ class LocalWorkspace:
             self._run_script(job, parameters)
         except (PySparkException, RunStopped, KeyboardInterrupt) as error:
             cause = error_text(str(error)) or "interrupted; a rerun goes on from the chunks so far"
-            has_record = self.exists(tables.runs) and self.exists(tables.ledger)
-            record = records.close(run_id, cause) if has_record else None
+            record = None
+            with suppress(PySparkException):  # It may have stopped before it made its tables.
+                record = records.close(run_id, cause)
             if isinstance(error, KeyboardInterrupt):
                 raise
             raise RunFailed(cause, record.figures() if record else {}) from None
