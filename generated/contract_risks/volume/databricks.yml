@@ -9,10 +9,12 @@ sync:
   - ../../_runtime/rowpact_runtime/core/columns.py
   - ../../_runtime/rowpact_runtime/core/conditions.py
   - ../../_runtime/rowpact_runtime/core/contract.py
+  - ../../_runtime/rowpact_runtime/core/cost.py
   - ../../_runtime/rowpact_runtime/core/engine.py
   - ../../_runtime/rowpact_runtime/core/fingerprint.py
   - ../../_runtime/rowpact_runtime/core/gate.py
   - ../../_runtime/rowpact_runtime/core/identity.py
+  - ../../_runtime/rowpact_runtime/core/keys.py
   - ../../_runtime/rowpact_runtime/core/ledger.py
   - ../../_runtime/rowpact_runtime/core/prompts.py
   - ../../_runtime/rowpact_runtime/core/python_step.py
@@ -20,6 +22,7 @@ sync:
   - ../../_runtime/rowpact_runtime/core/spellings.py
   - ../../_runtime/rowpact_runtime/core/stages.py
   - ../../_runtime/rowpact_runtime/core/steps.py
+  - ../../_runtime/rowpact_runtime/core/variables.py
   - ../../_runtime/rowpact_runtime/engines/__init__.py
   - ../../_runtime/rowpact_runtime/engines/keras/__init__.py
   - ../../_runtime/rowpact_runtime/engines/keras/files.py
@@ -36,9 +39,12 @@ sync:
   - ../../_runtime/rowpact_runtime/spark/executors.py
   - ../../_runtime/rowpact_runtime/spark/flow.py
   - ../../_runtime/rowpact_runtime/spark/gates.py
+  - ../../_runtime/rowpact_runtime/spark/keeping.py
   - ../../_runtime/rowpact_runtime/spark/ledger.py
+  - ../../_runtime/rowpact_runtime/spark/merging.py
   - ../../_runtime/rowpact_runtime/spark/output.py
   - ../../_runtime/rowpact_runtime/spark/readers.py
+  - ../../_runtime/rowpact_runtime/spark/record.py
   - ../../_runtime/rowpact_runtime/spark/rows.py
   - ../../_runtime/rowpact_runtime/spark/run.py
   - ../../_runtime/rowpact_runtime/spark/session.py
@@ -62,6 +68,8 @@ resources:
         default: 'false'
       - name: allow_shrink
         default: 'false'
+      - name: run_id
+        default: '{{job.run_id}}'
       tasks:
       - task_key: infer
         spark_python_task:
@@ -70,6 +78,7 @@ resources:
           - --retry-rejects={{job.parameters.retry_rejects}}
           - --prune={{job.parameters.prune}}
           - --allow-shrink={{job.parameters.allow_shrink}}
+          - --run-id={{job.parameters.run_id}}
         environment_key: default
         disable_auto_optimization: true
       environments:

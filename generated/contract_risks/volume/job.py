@@ -85,6 +85,7 @@ def step_3_read(run, rows):
     )
     step = ModelStep(
         name="read",
+        model="system.ai.meta-llama-3-3-70b-instruct",
         format="json",
         output=(
             Column(
@@ -144,6 +145,7 @@ def step_7_brief(run, rows):
     )
     step = ModelStep(
         name="brief",
+        model="system.ai.meta-llama-3-3-70b-instruct",
         format="text",
         output=(Column("brief", "string"),),
         uses=("titles",),
@@ -165,6 +167,8 @@ JOB = Job(
         "main.legal.contract_risks",
         "main.legal.contract_risks_rejects",
         "main.legal.contract_risks_ledger",
+        "main.legal.contract_risks_runs",
+        "volume",
     ),
     input=(Column("path", "string", key=True), Column("text", "string")),
     limits=Limits(max_calls=100000, max_reject_rate=0.1, max_shrink=0.5),
@@ -189,29 +193,29 @@ def main():
         Share("passages", ("read", "each")),
         Share("together", ("together", "brief")),
     ]
-    run = FlowRun(spark, JOB, shares)
-    rows = read_files(run, DocumentSource("/Volumes/main/legal/contracts/**/*.pdf"))
-    rows = run.checked(rows)
-    rows = run.stored(rows, "before_clean")
-    run.check_size(rows)
-    run.note(rows)
-    rows = step_1_clean(run, rows)
-    rows = run.stored(rows, "before_passages")
-    rows = step_2_passages(run, rows)
-    rows = run.stored(rows, "before_read")
-    run.note(rows, "passages")
-    rows = step_3_read(run, rows)
-    rows = run.stored(rows, "before_each")
-    rows = step_4_each(run, rows)
-    rows = run.stored(rows, "before_serious")
-    rows = step_5_serious(run, rows)
-    rows = run.stored(rows, "before_together")
-    rows = step_6_together(run, rows)
-    rows = run.stored(rows, "before_brief")
-    run.note(rows, "together")
-    rows = step_7_brief(run, rows)
-    rows = run.stored(rows, "rows")
-    run.publish(rows)
+    with FlowRun(spark, JOB, shares) as run:
+        rows = read_files(run, DocumentSource("/Volumes/main/legal/contracts/**/*.pdf"))
+        rows = run.checked(rows)
+        rows = run.stored(rows, "before_clean")
+        run.check_start(rows)
+        run.note(rows)
+        rows = step_1_clean(run, rows)
+        rows = run.stored(rows, "before_passages")
+        rows = step_2_passages(run, rows)
+        rows = run.stored(rows, "before_read")
+        run.note(rows, "passages")
+        rows = step_3_read(run, rows)
+        rows = run.stored(rows, "before_each")
+        rows = step_4_each(run, rows)
+        rows = run.stored(rows, "before_serious")
+        rows = step_5_serious(run, rows)
+        rows = run.stored(rows, "before_together")
+        rows = step_6_together(run, rows)
+        rows = run.stored(rows, "before_brief")
+        run.note(rows, "together")
+        rows = step_7_brief(run, rows)
+        rows = run.stored(rows, "rows")
+        run.publish(rows)
 
 
 if __name__ == "__main__":

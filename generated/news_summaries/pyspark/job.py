@@ -27,6 +27,7 @@ def step_1_summarise(run, rows):
     )
     step = ModelStep(
         name="summarise",
+        model="system.ai.meta-llama-3-3-70b-instruct",
         format="text",
         output=(Column("response", "string"),),
         uses=("text",),
@@ -49,6 +50,8 @@ JOB = Job(
         "main.news.summaries_pyspark",
         "main.news.summaries_pyspark_rejects",
         "main.news.summaries_pyspark_ledger",
+        "main.news.summaries_pyspark_runs",
+        "pyspark",
     ),
     input=(Column("text", "string"),),
     limits=Limits(max_calls=100000, max_reject_rate=0.1, max_shrink=0.5),
@@ -61,15 +64,15 @@ JOB = Job(
 
 def main():
     spark = SparkSession.builder.getOrCreate()
-    run = Run(spark, JOB)
-    rows = spark.table("main.news.articles")
-    rows = lowest(rows, JOB.input, 1000)
-    rows = run.checked(rows)
-    rows = run.stored(rows, "before_summarise")
-    run.check_size(rows)
-    rows = step_1_summarise(run, rows)
-    rows = run.stored(rows, "rows")
-    run.publish(rows)
+    with Run(spark, JOB) as run:
+        rows = spark.table("main.news.articles")
+        rows = lowest(rows, JOB.input, 1000)
+        rows = run.checked(rows)
+        rows = run.stored(rows, "before_summarise")
+        run.check_start(rows)
+        rows = step_1_summarise(run, rows)
+        rows = run.stored(rows, "rows")
+        run.publish(rows)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ resources:
         default: 'false'
       - name: allow_shrink
         default: 'false'
+      - name: run_id
+        default: '{{job.run_id}}'
       tasks:
       - task_key: infer
         sql_task:

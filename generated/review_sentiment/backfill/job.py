@@ -46,6 +46,7 @@ def step_1_classify(run, rows):
     )
     step = ModelStep(
         name="classify",
+        model="system.ai.gemma-3-12b",
         format="text",
         output=(Column("sentiment", "string", enum=("negative", "positive")),),
         uses=("text",),
@@ -86,6 +87,7 @@ def step_2_recommend(run, rows):
     )
     step = ModelStep(
         name="recommend",
+        model="system.ai.meta-llama-3-3-70b-instruct",
         format="text",
         output=(Column("recommendation", "string"),),
         uses=("text",),
@@ -109,6 +111,8 @@ JOB = Job(
         "main.shop.review_archive_sentiment",
         "main.shop.review_archive_sentiment_rejects",
         "main.shop.review_archive_sentiment_ledger",
+        "main.shop.review_archive_sentiment_runs",
+        "backfill",
     ),
     input=(
         Column("id", "string", key=True),
@@ -122,17 +126,17 @@ JOB = Job(
 
 def main():
     spark = SparkSession.builder.getOrCreate()
-    run = Run(spark, JOB)
-    rows = spark.table("main.shop.review_archive")
-    rows = rows.where("language = 'en'")
-    rows = run.checked(rows)
-    rows = run.stored(rows, "before_classify")
-    run.check_size(rows)
-    rows = step_1_classify(run, rows)
-    rows = run.stored(rows, "before_recommend")
-    rows = step_2_recommend(run, rows)
-    rows = run.stored(rows, "rows")
-    run.publish(rows)
+    with Run(spark, JOB) as run:
+        rows = spark.table("main.shop.review_archive")
+        rows = rows.where("language = 'en'")
+        rows = run.checked(rows)
+        rows = run.stored(rows, "before_classify")
+        run.check_start(rows)
+        rows = step_1_classify(run, rows)
+        rows = run.stored(rows, "before_recommend")
+        rows = step_2_recommend(run, rows)
+        rows = run.stored(rows, "rows")
+        run.publish(rows)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,7 @@ def step_1_triage(run, rows):
     )
     step = ModelStep(
         name="triage",
+        model="triage-llama-3-3-70b",
         format="json",
         output=(
             Column("team", "string", enum=("billing", "delivery", "product")),
@@ -70,6 +71,8 @@ JOB = Job(
         "main.support.ticket_triage",
         "main.support.ticket_triage_rejects",
         "main.support.ticket_triage_ledger",
+        "main.support.ticket_triage_runs",
+        "provisioned",
     ),
     input=(Column("id", "integer", key=True), Column("body", "string", sensitive=True)),
     limits=Limits(max_calls=2000000, max_reject_rate=0.1, max_shrink=0.5),
@@ -81,13 +84,13 @@ JOB = Job(
 
 def main():
     spark = SparkSession.builder.getOrCreate()
-    run = Run(spark, JOB)
-    rows = spark.table("main.support.tickets")
-    rows = run.checked(rows)
-    run.check_size(rows)
-    rows = step_1_triage(run, rows)
-    rows = run.stored(rows, "rows", "body")
-    run.publish(rows)
+    with Run(spark, JOB) as run:
+        rows = spark.table("main.support.tickets")
+        rows = run.checked(rows)
+        run.check_start(rows)
+        rows = step_1_triage(run, rows)
+        rows = run.stored(rows, "rows", "body")
+        run.publish(rows)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..core.columns import Column
+from ..core.cost import Price
 from ..core.engine import Format
 from ..core.steps import THINKING_CLOSES, THINKING_OPENS, WHITE_SPACE
 from .contract import Check, checks, first_problem, value
@@ -32,6 +33,7 @@ class ModelStep:
     """What a job needs to know of a step to record its answers and to check them."""
 
     name: str
+    model: str  # As the spec names it.
     format: Format
     output: tuple[Column, ...]
     uses: tuple[str, ...] = ()  # The columns in the prompt.
@@ -44,11 +46,19 @@ class ModelStep:
     sampled: bool = False  # Each row gets a call of its own.
     on_pieces: bool = False  # It is sampled, and its rows are pieces, which have a `_sample`.
     sensitive: bool = False
+    keeps: bool = False  # `on_change: keep`
+    provenance: tuple[Column, ...] = ()  # The model, the version and the time.
+    price: Price | None = None
     fingerprint: str
     # A request's hashes start from these, which stand for the model and its settings. A complete
     # answer is filed under the first. The second includes max_tokens, for any other outcome.
     # Format 1 filed everything under the second or a later one.
     salts: tuple[str, ...]
+
+    @property
+    def values_prefix(self) -> str:
+        """An entry's `values_hash` starts with the names of the columns that it is of."""
+        return ",".join(self.uses) + ":"
 
 
 def ai_query_call(

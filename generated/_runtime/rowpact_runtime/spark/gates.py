@@ -28,26 +28,24 @@ class Limits:
     max_reject_rate: float
     max_shrink: float
     allow_empty: bool = False
+    max_cost: float | None = None
 
     def budget(self, subject: str, calls: str = "count(*)") -> Gate:
         over = f"' new calls, and max_calls is {self.max_calls}' ': raise it, or set a limit'"
         why = f"'{subject} needs ' || {calls} || {over}"
         return Gate(f"{calls} <= {self.max_calls}", why)
 
-    def rows_behind(self, output: str, rejects: str) -> str:
-        """The source rows of the last output. A run that failed may have left more rejects."""
-        if self.max_reject_rate == 1:
-            return f"{output} + {rejects}"
-        return f"least({output} + {rejects}, floor({output} / {_rest(self.max_reject_rate)}))"
-
-    def source(self, allow_shrink: str) -> list[Gate]:
-        """On `_rows`, the count of the source, and `_before`, from `rows_behind`."""
+    def source(self, allow_shrink: str | None) -> list[Gate]:
+        """On `_rows`, the count of the source, and `_before`. A merge has no shrinking to allow."""
+        gates = [] if self.allow_empty else [NOT_EMPTY]
+        if allow_shrink is None:
+            return gates
         is_enough = f"_rows >= {_rest(self.max_shrink)} * _before OR _before < {SHRINK_FROM_ROWS}"
         why = "the source has shrunk from %s rows to %s, past max_shrink: use --allow-shrink"
         shrink = Gate(
             f"{is_enough} OR _rows = 0 OR {allow_shrink}", message(why, "_before", "_rows")
         )
-        return [shrink] if self.allow_empty else [shrink, NOT_EMPTY]
+        return [shrink, *gates]
 
     def trial(self, step: ModelStep) -> Gate:
         """On the verdicts of the trial's bad answers."""

@@ -7,10 +7,10 @@ then finds that entry as if it were the request's own.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .answers import ModelStep
+from .answers import ModelStep, said
 from .gates import Gate
 from .sql import call, literal, long_literal, table_name
-from .tables import Tables
+from .tables import Tables, text_array
 
 UNKNOWN_STEP = "ask_again is %s: name steps that have `on_change: keep`"
 FORM, MODEL = 3, 5  # Where these parts stand in a fingerprint.
@@ -73,7 +73,8 @@ class Keeping:
         unfit = f"SELECT _hash AS _unfit FROM {verdicts} WHERE _problem IS NOT NULL"
         if self.step.format == "text":  # Any JSON would pass for a text.
             unfit += (
-                f" UNION SELECT _hash {self._answers} AND _said RLIKE {LOOKS_LIKE_JSON} "
+                f" UNION SELECT _hash {self._answers} AND {said('_entry.answer')['_said']} "
+                f"RLIKE {LOOKS_LIKE_JSON} "
                 f"AND NOT {self._same(FORM, '_entry.fingerprint')}"
             )
         return (
@@ -89,7 +90,7 @@ class Keeping:
     def _is_ours(self) -> list[str]:
         if not self.tables.other_sinks:
             return []
-        others = call("array", *map(literal, self.tables.other_sinks))
+        others = text_array(self.tables.other_sinks)
         return [f"(sinks IS NULL OR size(array_except(sinks, {others})) > 0)"]
 
     @property

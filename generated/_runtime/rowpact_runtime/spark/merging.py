@@ -12,6 +12,7 @@ from typing import Any
 from ..core.columns import Column
 from ..core.keys import key_columns
 from .contract import checks, value
+from .gates import Gate
 from .readers import Stored
 from .rows import REJECT_FIELDS
 from .sql import call, case, literal, long_literal, message, name, names, table_name, type_of
@@ -57,37 +58,36 @@ class Merge:
         is_bound = ("new.type <> old.type", "'was ' || old.type || ' and is ' || new.type")
         is_waived = (f"old.version < {self.version}", "NULL")
         change = case([is_bound, is_waived, *((c, literal(w)) for c, w in BROKEN_PROMISES.items())])
+        waiver = "'. If its readers are ready, set `contract_version: ' || (old.version + 1) || '`'"
         changes = (
-            f"SELECT old.name, {change} AS change, old.version, "
-            f"coalesce(new.type = old.type, TRUE) AS can_mix FROM {stored} AS old "
-            "LEFT JOIN contract AS new ON lower(new.name) = lower(old.name) "
-            f"WHERE EXISTS ({existing}) "
-            "UNION ALL SELECT name, 'was ' || full_data_type || ' and is ' || stored_as, version, "
-            f"FALSE FROM contract JOIN ({existing}) ON lower(column_name) = lower(name) "
+            f"SELECT old.name, {change} AS change, IF(new.type <> old.type, '', {waiver}) AS waiver "
+            f"FROM {stored} AS old LEFT JOIN contract AS new ON lower(new.name) = lower(old.name) "
+            f"WHERE EXISTS ({existing})"
+        )
+        # Only the table knows the type of a column that no stored contract names.
+        retyped = (
+            "SELECT name, 'was ' || full_data_type || ' and is ' || stored_as AS change, '' AS waiver "
+            f"FROM contract JOIN ({existing}) ON lower(column_name) = lower(name) "
             "WHERE lower(full_data_type) <> stored_as"
         )
-        waiver = message(". If its readers are ready, set `contract_version: %s`", "version + 1")
-        why = message(
-            f"a breaking change for the rows in {self.tables.output}: %s %s. To go on, {FIX}%s",
-            "name",
-            "change",
-            f"IF(can_mix, {waiver}, '')",
-        )
+        why = f"a breaking change for the rows in {self.tables.output}: %s %s. To go on, {FIX}%s"
+        first = f"coalesce(min({message(why, 'name', 'change', 'waiver')}), '')"
+        gate = Gate("count(*) = 0", first)
         return [
-            f"CREATE TABLE IF NOT EXISTS {stored} ({PROMISES}) USING DELTA",
+            f"CREATE TABLE IF NOT EXISTS {stored} ({PROMISES})",
             f"CREATE TABLE IF NOT EXISTS {uses} "
-            "(row_id STRING, hashes ARRAY<STRING>, used_at TIMESTAMP) USING DELTA",
+            "(row_id STRING, hashes ARRAY<STRING>, used_at TIMESTAMP)",
             "CREATE OR REPLACE TEMPORARY VIEW contract AS SELECT promise.* FROM (SELECT "
             f"explode(from_json({promises}, {long_literal(f'ARRAY<STRUCT<{_fields(PROMISES)}>>')})) "
             "AS promise)",
-            f"SELECT raise_error({why}) FROM ({changes}) WHERE change IS NOT NULL",
+            f"SELECT {gate} FROM ({changes}) WHERE change IS NOT NULL",
+            f"SELECT {gate} FROM ({retyped})",
         ]
 
     def write_rejects(self) -> list[str]:
         """The rows' answers are noted first, so that no reject is stored without its note."""
         rejects, keys = table_name(self.tables.rejects), ", ".join(names(self._keys))
-        fields = ", ".join(map(name, REJECT_FIELDS))
-        values = ", ".join(f"_reject.{name(field)}" for field in REJECT_FIELDS)
+        no_reject = ", ".join(f"NULL AS {name(field)}" for field in REJECT_FIELDS)
         return [
             f"INSERT INTO {self.tables.notes('uses')} SELECT row_id, hashes, {self.started} FROM "
             "(SELECT explode(_row_ids) AS row_id, array(coalesce(_entry.request_hash, _hash), _hash) "
@@ -95,11 +95,11 @@ class Merge:
             f"CREATE OR REPLACE TEMPORARY VIEW read_rows AS SELECT *, {reject_key(self._keys, '_row')} "
             f"AS _key FROM (SELECT {keys}, _row_id, coalesce(_reject.`row`, to_json(struct({keys}))) "
             "AS _row FROM result)",
-            f"MERGE INTO {rejects} USING ("
-            "SELECT DISTINCT coalesce(_key, _row) AS _key, NULL AS _reject FROM read_rows "
-            "UNION ALL SELECT NULL, _reject FROM result WHERE _reject IS NOT NULL) AS new "
-            f"ON coalesce({reject_key(self._keys, '`row`')}, `row`) = _key WHEN MATCHED THEN DELETE "
-            f"WHEN NOT MATCHED AND _key IS NULL THEN INSERT ({fields}) VALUES ({values})",
+            f"MERGE INTO {rejects} AS old USING ("
+            "SELECT _reject.*, string(NULL) AS _key FROM result WHERE _reject IS NOT NULL "
+            f"UNION ALL SELECT DISTINCT {no_reject}, coalesce(_key, _row) FROM read_rows) AS new "
+            f"ON coalesce({reject_key(self._keys, 'old.`row`')}, old.`row`) = _key "
+            "WHEN MATCHED THEN DELETE WHEN NOT MATCHED AND _key IS NULL THEN INSERT *",
         ]
 
     def prepare_output(self, properties: Mapping[str, str]) -> list[str]:
@@ -108,7 +108,7 @@ class Merge:
         columns = ", ".join(f"{name(column.name)} {type_of(column)}" for column in self.output)
         return [
             f"INSERT OVERWRITE {stored} SELECT * FROM contract",
-            f"CREATE TABLE IF NOT EXISTS {output} ({columns}) USING DELTA "
+            f"CREATE TABLE IF NOT EXISTS {output} ({columns}) "
             f"COMMENT {literal(self.tables.owner_mark)}",
             *self.tables.set_properties(properties),
             f"MERGE WITH SCHEMA EVOLUTION INTO {output} USING (SELECT * FROM good_rows WHERE FALSE) "

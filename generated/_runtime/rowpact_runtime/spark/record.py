@@ -46,7 +46,7 @@ class Record:
         if variables:
             known["variables"] = variables
         return [
-            f"CREATE TABLE IF NOT EXISTS {runs} ({COLUMNS}) USING DELTA COMMENT {comment}",
+            f"CREATE TABLE IF NOT EXISTS {runs} ({COLUMNS}) COMMENT {comment}",
             self.tables.tag(self.tables.runs),
             f"INSERT INTO {runs} BY NAME SELECT {', '.join(aliased(known))}",
         ]
@@ -58,45 +58,32 @@ class Record:
             f"FROM {table_name(self.tables.runs)} WHERE status = 'succeeded'"
         )
 
-    def succeed(self, steps: Sequence[ModelStep], counts: Mapping[str, str] | None = None) -> str:
+    def succeed(self, steps: Sequence[ModelStep], counts: Mapping[str, str]) -> str:
         """`counts` has queries for rows_in and dropped, where steps change the number of rows."""
         events = [f"SELECT _step, 'request', 0, 0 FROM {self.tables.work('requests')}"]
-        events.append("SELECT _reject.step, 'reject', 0, 0 FROM result")
-        figures = {
-            "reused": "count_if(event = 'request') - count_if(event = 'call')",
-            "rejected": "count_if(event = 'reject')",
-        }
+        figures = {"requests": "count_if(event = 'request')"}
         if any(step.keeps for step in steps):
-            used = f"{self.tables.work('kept')} LEFT ANTI JOIN {self.tables.work('calls')} USING (_step, _hash)"
-            events.append(f"SELECT _step, 'kept', 0, 0 FROM {used}")
+            kept, calls = map(self.tables.work, ("kept", "calls"))
+            events.append(
+                f"SELECT _step, 'kept', 0, 0 FROM {kept} LEFT ANTI JOIN {calls} USING (_step, _hash)"
+            )
             figures["kept"] = "count_if(event = 'kept')"
-        reasons = "SELECT _reject.reason, count(*) FROM result WHERE _reject IS NOT NULL GROUP BY 1"
+        reasons = (
+            "SELECT _reject.step, _reject.reason, count(*) AS total FROM result "
+            "WHERE _reject IS NOT NULL GROUP BY 1, 2"
+        )
         queries = {
             "rows_in": "SELECT count(*) FROM result",
             "rows_out": "SELECT count(*) FROM good_rows",
-            "rejected": f"SELECT to_json(map_from_entries(collect_list(struct(*)))) FROM ({reasons})",
-            **(counts or {}),
+            "rejected": f"SELECT to_json(collect_list(struct(*))) FROM ({reasons})",
+            **counts,
         }
-        figures_query = self.step_figures(steps, events, figures)
-        return self._end("status = 'succeeded'", steps, figures_query, queries)
+        return self._end("status = 'succeeded'", steps, events, figures, queries)
 
     def fail(self, steps: Sequence[ModelStep], error: str) -> str:
         """It reads only the ledger, since the run may have stopped anywhere."""
-        ending = f"status = 'failed', cause = {literal(cause_of(error))}"
-        return self._end(ending, steps, self.step_figures(steps, [], {}), {})
-
-    def step_figures(
-        self, steps: Sequence[ModelStep], events: Sequence[str], figures: Mapping[str, str]
-    ) -> str:
-        """A query with a row for each step. Its calls are the entries that this run added."""
-        paid = f"SELECT step, 'call' AS event, tokens_in, tokens_out {self._new_entries}"
-        columns = {"name": "step", "calls": "count_if(event = 'call')", **figures}
-        columns |= {column: f"sum({column})" for column in ("tokens_in", "tokens_out")}
-        if cost := _entry_cost(steps):
-            columns["cost"] = f"sum({cost})"
-        return (
-            f"SELECT {', '.join(aliased(columns))} FROM ({' UNION ALL '.join([paid, *events])}) "
-            f"WHERE step IS NOT NULL GROUP BY step"
+        return self._end(
+            f"status = 'failed', cause = {literal(cause_of(error))}", steps, [], {}, {}
         )
 
     def checks_before_chunk(
@@ -119,7 +106,7 @@ class Record:
             f"_calls = 0 OR _spent + {forecast} <= {literal(float(max_cost))}",
             message(why, "_calls", *(f"string({amount})" for amount in amounts)),
         )
-        left = f"SELECT count(*) AS _calls, sum({tokens('_prompt')}) AS _tokens_in FROM ({prompts})"
+        left = f"SELECT count(*) AS _calls, coalesce(sum({tokens('_prompt')}), 0) AS _tokens_in FROM ({prompts})"
         paid = f"coalesce(sum({_entry_cost(steps)}), 0) AS _spent, {each} AS _tokens_out"
         return [*checks, f"SELECT {gate} FROM ({left}), (SELECT {paid} {self._new_entries})"]
 
@@ -129,7 +116,7 @@ class Record:
             return []
         others = (literal(f"{self.tables.job}.{target}") for target in self.tables.sharers)
         why = "a run of %s, which shares the sink, has started: run this again when it has ended"
-        gate = Gate("count(*) = 0", message(why, "max(pipeline)"))
+        gate = Gate("count(*) = 0", message(why, "coalesce(max(pipeline), '')"))
         return [
             f"SELECT {gate} FROM {table_name(self.tables.runs)} "
             f"WHERE started_at >= {self.started} AND {call('pipeline IN ', *others)}"
@@ -145,19 +132,28 @@ class Record:
         return clauses
 
     def _end(
-        self, ending: str, steps: Sequence[ModelStep], figures: str, queries: Mapping[str, str]
+        self,
+        ending: str,
+        steps: Sequence[ModelStep],
+        events: Sequence[str],
+        figures: Mapping[str, str],
+        queries: Mapping[str, str],
     ) -> str:
-        """Each of `queries` gives one column of the record."""
-        totals = {"_steps": "to_json(collect_list(struct(*)))"}
-        if _entry_cost(steps):
-            totals["_cost"] = "coalesce(sum(cost), 0)"
-        counts = {f"_{column}": f"({query})" for column, query in queries.items()}
-        changes = ", ".join(f"{alias.removeprefix('_')} = {alias}" for alias in counts | totals)
+        """A step's `figures` count `events`. Each of `queries` gives a column of the record."""
+        paid = f"SELECT step, 'call' AS event, tokens_in, tokens_out {self._new_entries}"
+        of_step = {"name": "step", "calls": "count_if(event = 'call')", **figures}
+        of_step |= {column: f"sum({column})" for column in ("tokens_in", "tokens_out")}
+        totals = {"steps": "SELECT to_json(collect_list(struct(*))) FROM steps", **queries}
+        if cost := _entry_cost(steps):
+            of_step["cost"] = f"sum({cost})"
+            totals["cost"] = "SELECT coalesce(sum(cost), 0) FROM steps"
+        found = ", ".join(f"({query}) AS _{column}" for column, query in totals.items())
+        changes = ", ".join(f"{column} = _{column}" for column in totals)
         return (
             f"MERGE INTO {table_name(self.tables.runs)} "
-            f"USING (SELECT {', '.join(['*', *aliased(counts)])} "
-            f"FROM (SELECT {', '.join(aliased(totals))} FROM ({figures}))) AS figures "
-            f"ON id = {self.id} AND started_at = {self.started} "
+            f"USING (WITH events AS ({' UNION ALL '.join([paid, *events])}), "
+            f"steps AS (SELECT {', '.join(aliased(of_step))} FROM events GROUP BY step) "
+            f"SELECT {found}) AS figures ON id = {self.id} AND started_at = {self.started} "
             f"WHEN MATCHED THEN UPDATE SET {ending}, ended_at = {self.ended}, {changes}"
         )
 

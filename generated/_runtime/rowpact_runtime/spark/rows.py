@@ -146,9 +146,8 @@ def requests(step: ModelStep) -> Columns:
         "_hash": request_hash(step),
         "_hashes": f"transform({salts}, _salt -> {request_hash(step, '_salt')})",
         "_fingerprint": literal(step.fingerprint),
-        "_max_tokens": str(step.max_tokens or 0),
         "_prompt": NO_TEXT if step.sensitive else "_request",
-        "_values": f"min(sha2({values}, 256))",
+        "_values": f"{literal(step.values_prefix)} || min(sha2({values}, 256))",
         "_row_ids": "collect_set(_row_id)",
     }
 

@@ -1,8 +1,11 @@
 """One run of job.py. It keeps the same tables as job.sql, in the same order."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from datetime import date, datetime
+from typing import Any, Self
 
 from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame, SparkSession
@@ -11,13 +14,16 @@ from pyspark.sql import functions as F
 from ..core.columns import Column
 from ..core.engine import RunStopped
 from ..core.steps import SPLIT_ADVICE
+from ..core.variables import Variable
 from .answers import (
     ModelStep,
     ai_query_call,
     reply,
 )
+from .keeping import UNKNOWN_STEP
 from .ledger import Ledger
 from .output import Output
+from .record import as_json, reshaped_counts
 from .rows import (
     CHANGED_ROW,
     HELD,
@@ -33,6 +39,8 @@ from .sql import aliased, literal, names
 from .tables import (
     create_calls,
 )
+
+PROVENANCE = re.compile(r"_\w+_(model|version|at)")
 
 
 def ai_query(
@@ -58,12 +66,12 @@ def columns_of(rows: DataFrame) -> list[Column]:
     return [
         Column(name, "decimal" if kind.startswith("decimal") else "string")
         for name, kind in rows.dtypes
-        if not name.startswith("_")
+        if not name.startswith("_") or PROVENANCE.fullmatch(name)
     ]
 
 
 class Run:
-    """Creating a run reads the command line, and checks and prepares the job's tables."""
+    """Entering a run records it, and checks and prepares the job's tables. Leaving it tidies up."""
 
     is_live = "_reject IS NULL"
 
@@ -72,14 +80,39 @@ class Run:
         self.session = Session(spark, job)
         self.ledger, self.output = Ledger(self.session), Output(self.session)
         self.columns = list(job.input)
-        if self.session.options.prune and job.why_not_prune:
-            raise RunStopped(job.why_not_prune)
-        for query in self.tables.ownership_checks(self.tables.written):
-            spark.sql(query).collect()
-        self.session.work_tables.append(calls := self.tables.work("calls"))
-        self.session.execute(*self.tables.create_rejects_and_ledger(), create_calls(calls))
-        if "fingerprint" not in spark.table(self.ledger.ledger).columns:
-            self.session.execute(*self.tables.upgrade_ledger())
+        self.rows_in = 0
+
+    def __enter__(self) -> Self:
+        session, tables = self.session, self.tables
+        if session.options.prune and self.job.why_not_prune:
+            raise RunStopped(self.job.why_not_prune)
+        if set(session.options.ask_again.split(",")) - {"", *self.job.keeping_steps}:
+            raise RunStopped(UNKNOWN_STEP % session.options.ask_again)
+        hidden = {column.name for column in self.job.input if column.sensitive}
+        shown = {name: value for name, value in session.variables.items() if name not in hidden}
+        session.execute(*tables.ownership_checks(tables.written))
+        session.execute(*session.record.start(literal(json.dumps(shown)) if shown else None))
+        session.work_tables.append(calls := tables.work("calls"))
+        session.execute(*tables.create_rejects_and_ledger(), create_calls(calls))
+        if "fingerprint" not in self.spark.table(self.ledger.ledger).columns:
+            session.execute(*tables.upgrade_ledger())
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        record = self.session.record
+        if error:
+            with suppress(Exception):  # It must not hide the run's own error.
+                self.session.execute(record.fail(self.ledger.steps, _message(error)))
+                self._print_record()
+            return
+        self._print_record()
+        self.session.execute(*(f"DROP TABLE {table}" for table in self.session.work_tables))
+
+    def read(self, query: str) -> DataFrame:
+        """The query's rows, with the run's variables bound to its markers."""
+        values = self.session.variables
+        typed = {each.name: _typed(each, values[each.name]) for each in self.job.variables}
+        return self.spark.sql(query, args=typed)
 
     def checked(self, source: DataFrame) -> DataFrame:
         """The rows in the contract's types. A bad row stays in the flow, with its `_reject` set."""
@@ -95,8 +128,11 @@ class Run:
         self.session.replace(self.tables.work(purpose), rows.drop(*unneeded))
         return self.spark.table(self.tables.work(purpose))
 
-    def check_size(self, rows: DataFrame) -> None:
-        self.output.check_size(rows)
+    def check_start(self, rows: DataFrame) -> None:
+        """Stop before any call if the source is empty or has shrunk, or the contract has broken."""
+        if self.output.merge:
+            self.session.execute(*self.output.merge.check_contract())
+        self.rows_in = self.output.check_size(rows)
 
     def new_calls(self, step: ModelStep, prompts: DataFrame) -> Iterator[DataFrame]:
         return self.ledger.new_calls(step, prompts)
@@ -113,24 +149,43 @@ class Run:
         problem = f"({CHANGED_ROW['problem']} || {advice})"
         reject = step_reject(step, self.shown(prompts), problem, CHANGED_ROW["status"])
         marks = [mark for mark in ("_row_id", "_dropped", HELD) if mark in prompts.columns]
-        columns = names([*columns_of(prompts), *step.output])
+        columns = names([*columns_of(prompts), *step.output, *step.provenance])
         return joined.selectExpr(*columns, *marks, f"{reject} AS _reject")
 
     def shown(self, rows: DataFrame) -> list[Column]:
         """The columns that a reject of these rows holds."""
-        return [column for column in columns_of(rows) if column.name not in self.job.withheld]
+        own = (column for column in columns_of(rows) if not column.name.startswith("_"))
+        return [column for column in own if column.name not in self.job.withheld]
 
     def publish(self, rows: DataFrame, check_rows: Callable[[], None] | None = None) -> None:
-        """Write the rejects, apply the gate, publish the output in one commit, and tidy up."""
+        """Write the rejects, apply the gate, and publish the output in one commit."""
         columns = self.job.output or [column for column in self.columns if not column.is_private]
         good = rows.where(self.is_live).selectExpr(*names(columns))
-        self.output.publish(rows, good, columns, check_rows)
-        self._finish()
-
-    def _finish(self) -> None:
         self.ledger.answers().createOrReplaceTempView("answers")
-        self.session.execute(self.tables.note_reuse(self.ledger.steps))
+        self.output.publish(rows, good, columns, check_rows)
+        steps, merge = self.ledger.steps, self.output.merge
+        self.session.execute(self.tables.note_reuse(steps))
         if self.session.options.prune:
-            self.session.execute(self.tables.prune())
-        print("summary:", json.dumps(self.output.counts()))
-        self.session.execute(*(f"DROP TABLE {table}" for table in self.session.work_tables))
+            needed = merge.needed_hashes() if merge else self.tables.hashes_of_this_run(steps)
+            self.session.execute(self.tables.prune("TRUE", needed))
+        counts = reshaped_counts(f"SELECT {self.rows_in}") if "_dropped" in rows.columns else {}
+        self.session.execute(self.session.record.succeed(steps, counts))
+
+    def _print_record(self) -> None:
+        record = self.session.record
+        query = as_json(self.tables, f"WHERE id = {record.id} AND started_at = {record.started}")
+        for row in self.spark.sql(query).collect():
+            print("summary:", row["record"])
+
+
+def _typed(variable: Variable, value: Any) -> Any:
+    if variable.type == "date":
+        return date.fromisoformat(value)
+    return datetime.fromisoformat(value) if variable.type == "timestamp" else value
+
+
+def _message(error: BaseException) -> str:
+    """Only the job's own messages are known not to quote a row."""
+    if isinstance(error, RunStopped):
+        return str(error)
+    return f"{type(error).__name__}: see the run's log"

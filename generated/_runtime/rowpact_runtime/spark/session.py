@@ -1,18 +1,23 @@
 """What the parts of a run of job.py share: its settings, its options and its work tables."""
 
 import argparse
-from dataclasses import dataclass
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from ..core.columns import Column
 from ..core.engine import RunStopped
+from ..core.variables import Variable, from_arguments
 from .answers import (
     Columns,
 )
 from .gates import Gate, Limits
-from .sql import aliased
+from .record import Record, error_text
+from .sql import aliased, literal
 from .tables import (
     Tables,
 )
@@ -29,11 +34,19 @@ class Job:
     limits: Limits
     chunk_size: int
     why_not_prune: str | None = None
+    variables: tuple[Variable, ...] = ()
+    properties: Mapping[str, str] = field(default_factory=dict)
+    contract_version: int | None = None  # Only a sink that merges has one.
+    step_names: tuple[str, ...] = ()  # Of the model steps, if any of them keeps its answers.
+    keeping_steps: tuple[str, ...] = ()
 
 
 class Session:
     def __init__(self, spark: SparkSession, job: Job) -> None:
         self.spark, self.job, self.options = spark, job, _options()
+        self.variables = from_arguments(job.variables, self.options.var)
+        (now,) = spark.sql("SELECT unix_micros(now())").collect()[0]
+        self.record = Record(job.tables, literal(self.options.run_id), f"timestamp_micros({now})")
         self.work_tables: list[str] = []
 
     def replace(self, table: str, rows: DataFrame) -> None:
@@ -42,16 +55,33 @@ class Session:
 
     def execute(self, *statements: str) -> None:
         for statement in statements:
-            self.spark.sql(statement)
+            result = self.spark.sql(statement)
+            if statement.startswith("SELECT"):  # A check, which may raise an error.
+                _checked(result)
+
+
+def _checked(query: DataFrame) -> None:
+    try:
+        query.collect()
+    except PySparkException as error:
+        raise RunStopped(error_text(str(error))) from error
 
 
 def _options() -> argparse.Namespace:
     """A Databricks job passes each flag with a value."""
     parser = argparse.ArgumentParser()
     for flag in ("--retry-rejects", "--prune", "--allow-shrink"):
-        parser.add_argument(flag, nargs="?", const="true", choices=["true", "false"])
-    given = vars(parser.parse_args())
-    return argparse.Namespace(**{option: value == "true" for option, value in given.items()})
+        parser.add_argument(flag, nargs="?", const=True, default=False, type=_is_true)
+    parser.add_argument("--ask-again", default="", metavar="STEP,STEP")
+    parser.add_argument("--run-id", default=uuid.uuid4().hex)
+    parser.add_argument("--var", action="append", default=[], metavar="NAME=VALUE")
+    return parser.parse_args()
+
+
+def _is_true(text: str) -> bool:
+    if text not in ("true", "false"):
+        raise argparse.ArgumentTypeError(f"write true or false, not {text!r}")
+    return text == "true"
 
 
 def with_columns(rows: DataFrame, *layers: Columns) -> DataFrame:

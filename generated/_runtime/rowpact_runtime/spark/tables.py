@@ -1,13 +1,14 @@
 """The tables that a job keeps, and the statements that create, mark and tidy them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
 from ..core.columns import Column
+from ..core.cost import CHARACTERS_A_TOKEN
 from .answers import CONTEXT_LIMIT, ModelStep, is_complete
 from .rows import REJECT_FIELDS
-from .sql import call, literal, name, table_name
+from .sql import call, literal, long_literal, name, table_name
 
 WORK_INFIX = "__rowpact_"
 # SQL cannot read a table's properties, but information_schema lists its tags.
@@ -18,10 +19,9 @@ FORMAT_1_COLUMNS = (
     "asked_at TIMESTAMP"
 )
 FORMAT_2_COLUMNS = (
-    "fingerprint STRING, values_hash STRING, source_rows ARRAY<STRING>, max_tokens INT, "
-    "finish_reason STRING, tokens_in INT, tokens_out INT, confidence DOUBLE"
+    "fingerprint STRING, values_hash STRING, source_rows ARRAY<STRING>, "
+    "tokens_in INT, tokens_out INT, model STRING, sinks ARRAY<STRING>"
 )
-UNKNOWN_TO_AI_QUERY = ("finish_reason", "tokens_in", "tokens_out", "confidence")
 # What a call takes from its request, for its entry.
 CALL_COLUMNS = {
     "_hash": "STRING",
@@ -32,11 +32,15 @@ CALL_COLUMNS = {
     "_is_repeat": "BOOLEAN",  # It was asked before, and failed.
     "_step": "STRING",
 }
-# Of a request's entries, the one that counts. A failure never hides an answer.
-NEWEST_ENTRY = "max_by(struct(ledger.*), struct(status <> 'model_error', asked_at))"
+# Of a request's entries, the first counts. A failure never hides an answer.
+ENTRY_RANK = (
+    "row_number() OVER (PARTITION BY _step, _hash ORDER BY status = 'model_error', asked_at DESC)"
+)
 # Format 1 took any error that spoke of the context for a prompt that is too long.
 IS_TRUSTED = f"status <> 'too_long' OR answer RLIKE {CONTEXT_LIMIT}"
 IS_UNANSWERED = "coalesce(_entry.status, 'model_error') = 'model_error'"
+# An earlier version of the step gave the entry, so it is filed under another request's hash.
+IS_KEPT = "_entry.version > 1 AND _entry.request_hash NOT IN (_hash, _hashes[1])"
 # Equal for two tables with the same rows. Either part alone would take some values for others.
 CHECKSUM = "sum(1BD * xxhash64(struct(*), to_json(struct(*))))"
 
@@ -50,10 +54,18 @@ class Tables:
     output: str
     rejects: str
     ledger: str
+    runs: str
+    target: str
+    sharers: tuple[str, ...] = ()  # The other targets that merge into the same output.
+    other_sinks: tuple[str, ...] = ()  # The outputs of the targets that share only the ledger.
 
     @property
     def written(self) -> tuple[str, ...]:
-        return self.output, self.rejects, self.ledger
+        return self.output, self.rejects, self.ledger, self.runs
+
+    @property
+    def pipeline(self) -> str:
+        return f"{self.job}.{self.target}"
 
     @property
     def owner_mark(self) -> str:
@@ -61,7 +73,11 @@ class Tables:
         return f"Written by rowpact job {self.job}."
 
     def work(self, purpose: str) -> str:
-        """The quoted name of a table that only the job itself reads."""
+        """The quoted name of a table that lasts for one run."""
+        return self.notes(f"{self.target}__{purpose}" if self.sharers else purpose)
+
+    def notes(self, purpose: str) -> str:
+        """The quoted name of a table that only the jobs of this output read."""
         return table_name(self.output + WORK_INFIX + purpose.lower())
 
     def ownership_checks(self, tables: Sequence[str]) -> Iterator[str]:
@@ -88,7 +104,7 @@ class Tables:
         create, comment = "CREATE TABLE IF NOT EXISTS", f"COMMENT {literal(self.owner_mark)}"
         return [
             f"{create} {table_name(self.rejects)} ({fields}) {comment}",
-            f"{create} {table_name(self.ledger)} ({FORMAT_1_COLUMNS}) USING DELTA {comment}",
+            f"{create} {table_name(self.ledger)} ({FORMAT_1_COLUMNS}) {comment}",
             self.tag(self.rejects),
             self.tag(self.ledger),
         ]
@@ -98,10 +114,16 @@ class Tables:
         alter = f"ALTER TABLE {table_name(self.ledger)}"
         return [f"{alter} CLUSTER BY (request_hash)", f"{alter} ADD COLUMNS ({FORMAT_2_COLUMNS})"]
 
-    def replace_output(self) -> str:
-        """The start of a statement. It drops the table's properties, so it is for new columns."""
-        comment = literal(self.owner_mark)
-        return f"CREATE OR REPLACE TABLE {table_name(self.output)} COMMENT {comment} AS"
+    def replace_output(self, properties: Mapping[str, str]) -> str:
+        """The start of a statement. It drops any other properties, so it is for new columns."""
+        clauses = f"COMMENT {literal(self.owner_mark)}"
+        if properties:
+            clauses += f" {table_properties(properties)}"
+        return f"CREATE OR REPLACE TABLE {table_name(self.output)} {clauses} AS"
+
+    def set_properties(self, properties: Mapping[str, str]) -> Iterator[str]:
+        if properties:
+            yield f"ALTER TABLE {table_name(self.output)} SET {table_properties(properties)}"
 
     def describe_output(self, description: str, columns: Sequence[Column]) -> Iterator[str]:
         output = table_name(self.output)
@@ -113,42 +135,101 @@ class Tables:
                 comment = literal(column.description)
                 yield f"ALTER TABLE {output} ALTER COLUMN {name(column.name)} COMMENT {comment}"
 
+    def entry(self, step: ModelStep) -> list[str]:
+        """A ledger entry's columns in their order, from a call and its outcome."""
+        return [
+            str(LEDGER_VERSION),
+            "_step",
+            entry_hash([step]),
+            "status",
+            "answer",
+            "now()",
+            literal(step.fingerprint),
+            "_values",
+            "_row_ids",
+            tokens("_request" if step.sensitive else "_prompt"),
+            "0 AS tokens_out" if step.format == "vector" else tokens("_raw"),
+            f"{literal(step.model)} AS model",
+            call("array", literal(self.output)),
+        ]
+
     def note_reuse(self, steps: Sequence[ModelStep]) -> str:
         """It reads the view `answers`, and touches only the entries that lack something."""
-        unlisted = "size(array_except(_row_ids, _entry.source_rows)) > 0"
-        reused = f"FROM answers WHERE _entry.version = 1 OR {unlisted}"
+        keeps = any(step.keeps for step in steps)
+        lacks = ["_entry.version = 1", "size(array_except(_row_ids, _entry.source_rows)) > 0"]
+        users = ["source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids)"]
+        facts = [
+            f"version = {LEDGER_VERSION}",
+            f"request_hash = {entry_hash(steps)}",
+            "fingerprint = _fingerprint",
+            "values_hash = _values",
+        ]
+        if self.other_sinks:
+            ours = text_array([self.output])
+            lacks.append(f"NOT arrays_overlap(_entry.sinks, {ours})")
+            users.append(f"sinks = array_union(sinks, {ours})")
+        if keeps:  # Old answers are found by their step's name, so a renamed step takes them along.
+            is_renamed = call("_entry.step NOT IN ", *(literal(step.name) for step in steps))
+            lacks.append(is_renamed)
+            facts.append(f"step = IF({is_renamed}, _step, step)")
+        reused = f"FROM answers WHERE {' OR '.join(lacks)}"
         salts = [salt for step in steps for salt in set(step.salts)]
-        if len(set(salts)) == len(salts):
+        if len(set(salts)) == len(salts) and not keeps:
             reused = f"SELECT * {reused}"
-        else:  # Two steps may share an entry, and MERGE takes it only once.
-            alike = (
-                "_entry",
-                "_step",
-                "_hash",
-                "_hashes",
-                "_fingerprint",
-                "_values",
-                "_max_tokens",
+        else:  # Two requests may share an entry, and MERGE takes it only once.
+            alike = "_entry, _step, _hash, _hashes, _fingerprint, _values"
+            reused = (
+                f"SELECT _one.*, _row_ids FROM (SELECT first(struct({alike})) AS _one, "
+                f"flatten(collect_list(_row_ids)) AS _row_ids {reused} GROUP BY _entry.request_hash)"
             )
-            firsts = ", ".join(f"first({column}) AS {column}" for column in alike)
-            rows = "flatten(collect_list(_row_ids)) AS _row_ids"
-            reused = f"SELECT {firsts}, {rows} {reused} GROUP BY answers._entry.request_hash"
+        kept = f"WHEN MATCHED AND {IS_KEPT} THEN UPDATE SET {', '.join(users)} " if keeps else ""
         return (
             f"MERGE INTO {table_name(self.ledger)} USING ({reused}) AS reused "
-            "ON request_hash = _entry.request_hash WHEN MATCHED THEN UPDATE "
-            f"SET version = {LEDGER_VERSION}, request_hash = {entry_hash(steps)}, "
-            "fingerprint = _fingerprint, values_hash = _values, "
-            "max_tokens = coalesce(max_tokens, nullif(_max_tokens, 0)), "
-            "source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids)"
+            f"ON request_hash = _entry.request_hash {kept}"
+            f"WHEN MATCHED THEN UPDATE SET {', '.join(facts + users)}"
         )
 
-    def prune(self, condition: str = "TRUE") -> str:
+    def prune(self, is_wanted: str, needed: Sequence[str]) -> str:
+        """`needed` are queries for the hashes of the entries that stay."""
         ledger = table_name(self.ledger)
+        unused = [f"SELECT request_hash AS _unused FROM {ledger} WHERE {is_wanted}", *needed]
         return (
-            f"MERGE INTO {ledger} USING (SELECT request_hash AS _unused FROM {ledger} "
-            f"WHERE {condition} EXCEPT SELECT explode(_hashes) FROM {self.work('requests')}) "
+            f"MERGE INTO {ledger} USING ({' EXCEPT '.join(unused)}) "
             "AS unused ON request_hash = _unused WHEN MATCHED THEN DELETE"
         )
+
+    def hashes_of_this_run(self, steps: Sequence[ModelStep]) -> list[str]:
+        queries = [f"SELECT explode(_hashes) FROM {self.work('requests')}"]
+        if any(step.keeps for step in steps):
+            queries.append(f"SELECT _filed FROM {self.work('kept')}")
+        return queries
+
+
+def provenance(step: ModelStep) -> dict[str, str]:
+    """From `answers`. An entry of format 1 names no model, which is known unless it was kept."""
+    if not step.provenance:
+        return {}
+    model, version, at = map(name, (column.name for column in step.provenance))
+    return {
+        model: f"coalesce(_entry.model, IF({IS_KEPT}, NULL, {literal(step.model)}))",
+        version: "left(sha2(coalesce(_entry.fingerprint, _fingerprint), 256), 12)",
+        at: "date_trunc('SECOND', _entry.asked_at)",
+    }
+
+
+def table_properties(properties: Mapping[str, str]) -> str:
+    pairs = (f"{literal(key)} = {long_literal(value)}" for key, value in properties.items())
+    return call("TBLPROPERTIES ", *pairs)
+
+
+def text_array(texts: Iterable[str]) -> str:
+    """With the type of a stored array, which Sail's functions on two arrays insist on."""
+    return f"CAST({call('array', *map(literal, texts))} AS ARRAY<STRING>)"
+
+
+def tokens(text: str) -> str:
+    """An estimate, since ai_query counts none."""
+    return f"ceil(length({text}) / {CHARACTERS_A_TOKEN})"
 
 
 def create_calls(table: str) -> str:
@@ -159,23 +240,6 @@ def create_calls(table: str) -> str:
 def chunk_number(chunks: int) -> str:
     """The trial is chunk 0. A hash spreads the other calls evenly, with no sort."""
     return f"coalesce(_trial, 1 + crc32(_hash) % {chunks})"
-
-
-def entry(step: ModelStep) -> list[str]:
-    """A ledger entry's columns in their order, from a call and its outcome."""
-    return [
-        str(LEDGER_VERSION),
-        "_step",
-        entry_hash([step]),
-        "status",
-        "answer",
-        "now()",
-        literal(step.fingerprint),
-        "_values",
-        "_row_ids",
-        f"{step.max_tokens or 'NULL'} AS max_tokens",
-        *(f"NULL AS {column}" for column in UNKNOWN_TO_AI_QUERY),
-    ]
 
 
 def entry_hash(steps: Sequence[ModelStep]) -> str:

@@ -7,13 +7,13 @@ from pathlib import Path
 from rowpact.job.local_rows import file_rows
 from rowpact.platforms.databricks.script import QUOTED
 from rowpact.platforms.databricks.tables import DatabricksJob
-from rowpact.runtime.core.columns import Column
+from rowpact.runtime.core.columns import Column, Type
 from rowpact.runtime.core.engine import RunStopped
 from rowpact.runtime.core.variables import REFERENCE
 
 NAME = re.compile(rf"`([^`]+)`|{QUOTED}|\b([A-Za-z_]\w*)\b(?!\s*\()")
 # The contract gives them no type, so each gets the first that holds the most of its values.
-TYPES = ("integer", "number", "boolean", "date", "timestamp", "string")
+TYPES: tuple[Type, ...] = ("integer", "number", "boolean", "date", "timestamp", "string")
 
 
 def where_columns(job: DatabricksJob, path: Path) -> Iterator[tuple[Column, list[object]]]:
