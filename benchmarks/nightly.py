@@ -6,6 +6,7 @@ spread over all of the history's files.
 
 import argparse
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -13,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from benchmarks.beam_scale import FREE_MODEL, review, timed
+from benchmarks.beam_scale import FREE_MODEL, review
 from rowpact.runtime.beam.ledger import MERGED_BYTES
 from rowpact.runtime.core.identity import digest
 from rowpact.runtime.io.ledger_files import encode_entries, index_path, indexed, new_file
@@ -29,6 +30,20 @@ from rowpact.platforms.stand_in import StandInModel
 models.runtime_model = lambda model: StandInModel()
 main(["plan"])
 """
+# A child's peak memory starts from its parent's, so a small process starts what is measured.
+MEASURER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run([sys.executable, "-c", sys.argv[1]], capture_output=True, check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20)
+"""
+
+
+def timed(code: str, folder: Path) -> tuple[float, float]:
+    """Seconds and peak gigabytes of a whole process."""
+    printed = subprocess.check_output([sys.executable, "-c", MEASURER, code], cwd=folder)
+    seconds, gigabytes = map(float, printed.split())
+    return seconds, gigabytes
 
 
 def write_history(folder: Path, line: str, numbers: range, real: list[bytes]) -> None:
@@ -55,7 +70,6 @@ def add_history(project: Project, answers: int) -> None:
     real_lines = [encode_entries([entry]) for entry in project.entries]
     shutil.rmtree(folder)
     folder.mkdir()
-    # In other processes, since a child's peak memory starts from its parent's.
     with ProcessPoolExecutor(2) as writers:
         files = [range(start, min(start + each, answers)) for start in range(0, answers, each)]
         spread = [real_lines[index :: len(files)] for index in range(len(files))]
@@ -69,7 +83,7 @@ def night(project: Project, command: str, repeats: int) -> tuple[float, float]:
     shutil.copytree(out, saved, copy_function=_linked_if_large)
     results = []
     for _ in range(repeats):
-        results.append(timed([sys.executable, "-c", command], project.folder))
+        results.append(timed(command, project.folder))
         shutil.rmtree(out)
         shutil.copytree(saved, out, copy_function=_linked_if_large)
     shutil.rmtree(saved)
@@ -92,7 +106,7 @@ def measure(root: Path, rows: int, answers: int, repeats: int) -> dict[str, tupl
     project.target["sink"] = BY_DAY
     project.rows(review(n) | {"day": DAY} for n in range(rows // 2))
     project.generate()
-    timed([sys.executable, "-c", FREE_MODEL], project.folder)
+    timed(FREE_MODEL, project.folder)
     if answers:
         started = time.perf_counter()
         add_history(project, answers)
