@@ -67,6 +67,18 @@ def test_no_file_holds_the_row_or_its_answer_afterwards(stored, server):
     assert not files_with(stored, "in common")
 
 
+def test_rows_from_before_the_key_go_and_rejects_without_one_are_counted(project):
+    project.spec["input"]["id"] = "integer"
+    project.spec["quality"] = {"max_reject_rate": 1}
+    project.rows([SECRET, *TWINS, {"id": "42a", "text": "mistyped"}])
+    project.run()
+    project.spec["input"]["id"] = {"type": "integer", "key": True}
+    left = forget(project, 42, 43)["left"]
+    assert not files_with(project, "quince")
+    assert [entry.text for entry in project.entries] == ["IN COMMON"]
+    assert "1 reject(s) in out/x_rejects have no readable key" in " ".join(left)
+
+
 def killed_at(moment, project):
     """Whether a forked `forget` was killed, just before this one of its changes to a file."""
     if child := os.fork():

@@ -9,6 +9,7 @@ import pytest
 from tests.released.test_stored_data import GOOD_ROWS, HERE, released
 from tests.support.project import numbered
 from tests.support.server import Reply, chat
+from tests.support.sinks import BY_DAY, nightly
 from tests.workbench.reports import refusal, report
 
 # The test server counts 3 tokens in and 2 out, so that a call costs 1.
@@ -74,6 +75,30 @@ def test_a_prune_keeps_what_other_targets_use(project, server):
     project.rows(numbered(6)[3:])
     project.run("--prune")
     assert sorted({entry.text[-1] for entry in project.entries}) == list("01345")
+
+
+def test_a_prune_spares_the_answers_of_an_earlier_output_until_it_is_backfilled(project, server):
+    rows = [{"id": n, "text": f"row {n}", "day": f"2027-01-0{n}"} for n in (1, 2, 3)]
+    project.rows(rows)
+    project.run()
+    for row in rows:
+        (project.root / f"{row['day']}.jsonl").write_text(json.dumps(row))
+    nightly(project, BY_DAY | {"path": "out/y"})
+    project.target["ledger"] = "out/x_ledger"
+    project.target["source"]["path"] = "{{ vars.day }}.jsonl"
+    project.step |= {"prompt": "{{ text }}!", "on_change": "keep"}
+    # A new target is the first to write the new sink.
+    project.spec["targets"]["backfill"] = {"extends": "local"}
+    server.forget()
+    assert report(project, "plan", "-t", "backfill")["steps"][0]["kept"] == 1
+    report(project, "run", "-t", "backfill")
+    assert "cannot know which answers of the earlier" in project.run("--prune", status=1)
+
+    days = "--var=day=2027-01-02..2027-01-03"
+    report(project, "run", "-t", "local", days, "--prune", "--allow-shrink")
+    project.run("--prune")
+    assert not server.asked
+    assert sorted(entry.text for entry in project.entries) == ["ROW 1", "ROW 2", "ROW 3"]
 
 
 def test_max_cost_stops_a_run_before_after_and_during_its_calls(project, server):

@@ -121,6 +121,7 @@ def run_of(step, model="small", **fields):
         (run_of(replace(STEP, prompt=(Slot("title"),))), KEEPING, {}, r"other columns \(title\)"),
         (run_of(VECTOR, "large"), VECTOR, {}, "vectors of two models"),
         (run_of(STEP, has_untouched=True), KEEPING, {}, "without their inputs"),
+        (run_of(STEP, has_untouched=True, has_unnoted=True), KEEPING, {}, "--prune --allow-shrink"),
         (run_of(KEEPING, has_untouched=True), KEEPING, {}, None),
         (None, KEEPING, {"has_untouched": True}, "without their inputs"),
         (None, KEEPING, {}, None),

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:94be92eac84a"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:cabcfc4b4645"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:94be92eac84a"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:cabcfc4b4645"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

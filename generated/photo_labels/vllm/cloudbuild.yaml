@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:a756fcd9b517"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:15f7502b0c4e"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:a756fcd9b517"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:15f7502b0c4e"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

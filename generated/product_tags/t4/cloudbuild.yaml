@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:588a762386ed"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:1c12795b6d0f"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:588a762386ed"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:1c12795b6d0f"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2477634e8238"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:317c306f2509"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:2477634e8238"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:317c306f2509"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -35,6 +35,7 @@ class Capabilities:
     ledger: str | None = None
     ledger_folder: Path | None = None  # The same place, if it is a folder on this machine.
     sink: str | None = None  # As the ledger's notes of runs name it.
+    sink_sharers: tuple[str, ...] = ()  # The other targets that write it, named likewise.
     folders: tuple[WrittenFolder, ...] = ()
     rejects_repeated_keys: bool = True
     limit_by_key: bool = False  # `limit` takes the lowest keys, and not the first rows.

@@ -23,6 +23,9 @@ from .storage import (
 
 
 class ContractHolder(Protocol):
+    @property
+    def shared_with(self) -> tuple[str, ...]: ...
+
     def stored_contract(self) -> Contract | None: ...
 
     def store_contract(self, contract: Contract, owner: str) -> None: ...
@@ -33,6 +36,9 @@ class KeepRows(Replace):
     contract_version: int = 1
 
     keeps_rows = True
+
+    def sharers(self, batch: Batch) -> tuple[str, ...]:
+        return cast(ContractHolder, batch.sink).shared_with
 
     def check(self, batch: Batch) -> None:
         if stored := cast(ContractHolder, batch.sink).stored_contract():

@@ -108,6 +108,10 @@ class Replace:
         """The sink, of which the run may write one partition."""
         return str(batch.sink)
 
+    def sharers(self, batch: "Batch") -> tuple[str, ...]:
+        """The other targets of the spec that write this sink."""
+        return ()
+
     def check(self, batch: "Batch") -> None:
         """Stop if this run's rows cannot join those that stay. It writes nothing."""
 

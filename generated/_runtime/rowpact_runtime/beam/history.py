@@ -11,7 +11,7 @@ from apache_beam.transforms.window import GlobalWindows
 from ..core.engine import RunStopped
 from ..core.keeping import check_ask_again
 from ..core.ledger import RUNS, STDOUT, USES, LastRun
-from ..core.uses import USES_A_NOTE, Note, Use, check_sharers, unused
+from ..core.uses import USES_A_NOTE, Note, Use, check_sharers, has_unnoted, unnoted_refusal, unused
 from .batch import Batch, Ledger
 from .flags import Flags
 
@@ -30,10 +30,13 @@ class History:
         notes = list(ledger.recall(RUNS))
         if flags.prune:
             check_sharers(str(ledger), ledger.shared_with, LastRun.newest_first(notes))
-        last = LastRun.of(batch.name, sink, notes)
+        last = LastRun.of(batch.name, sink, notes, batch.mode.sharers(batch))
         this = LastRun.after(last, batch.name, sink, batch.steps, ledger.has_format_1)
         notes_uses = batch.mode.keeps_rows or bool(ledger.shared_with)
-        return cls(batch, flags, last, this._replace(notes_uses=notes_uses))
+        unnoted = batch.mode.keeps_rows and has_unnoted(last, this.has_untouched)
+        if unnoted and flags.prune and not flags.allow_shrink:
+            raise RunStopped(unnoted_refusal(str(ledger)))
+        return cls(batch, flags, last, this._replace(notes_uses=notes_uses, has_unnoted=unnoted))
 
     @property
     def rewrites_ledger(self) -> bool:
@@ -51,16 +54,19 @@ class History:
         """Call this once the output is published."""
         ledger, flags, keeps_rows = self.batch.ledger, self.flags, self.batch.mode.keeps_rows
         has_read_all = not (self.batch.limit or keeps_rows)
+        # An empty source says nothing about which answers the next run will need.
+        prunes = flags.prune and (source_rows or flags.allow_shrink or keeps_rows)
+        is_settled = has_read_all or flags.ask_again or prunes
         this = self.this._replace(
             source_rows=source_rows,
-            has_untouched=self.this.has_untouched and not (has_read_all or flags.ask_again),
+            has_untouched=self.this.has_untouched and not is_settled,
+            has_unnoted=self.this.has_unnoted and not prunes,
         )
         if this.notes_uses and (source_rows or not keeps_rows):  # An empty night replaces nothing.
             ledger.record(USES, [self.note.entry()], flags.run_id)
         if flags.prune or this != self.last:
             receipts = [*receipts, ledger.record(RUNS, [this.entry(time.time())], flags.run_id)]
-        # An empty source says nothing about which answers the next run will need.
-        if not (flags.prune and (source_rows or flags.allow_shrink or keeps_rows)):
+        if not prunes:
             return
         if self.rewrites_ledger:
             ledger.keep_only(receipts)

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from .engine import Answer, Status, Task
@@ -72,6 +73,8 @@ class LastRun(NamedTuple):
     columns: dict[str, list[str]]  # By step, those that its prompt uses.
     notes_uses: bool
     has_untouched: bool  # Published rows may use entries of format 1 that no run has reused.
+    # The sink keeps earlier runs, and took over the ledger of an output that noted no uses.
+    has_unnoted: bool = False
 
     @classmethod
     def newest_first(cls, entries: Iterable[Entry]) -> "list[LastRun]":
@@ -80,11 +83,14 @@ class LastRun(NamedTuple):
         return [cls(**json.loads(entry.text)) for entry in ordered]
 
     @classmethod
-    def of(cls, owner: str, sink: str, entries: Iterable[Entry]) -> "LastRun | None":
-        """The last run into this sink, or else the owner's last run into another."""
+    def of(
+        cls, owner: str, sink: str, entries: Iterable[Entry], sharers: Sequence[str] = ()
+    ) -> "LastRun | None":
+        """The last run into this sink, or else into another by the owner or a sharer of this one."""
         runs = cls.newest_first(entries)
         into_sink = [run for run in runs if run.sink == sink != STDOUT]
-        return next(iter(into_sink or [run for run in runs if run.owner == owner]), None)
+        elsewhere = (run for each in (owner, *sharers) for run in runs if run.owner == each)
+        return next(chain(into_sink, elsewhere), None)
 
     @classmethod
     def after(

@@ -55,6 +55,19 @@ def check_sharers(ledger: str, sharers: Sequence[str], runs: Sequence[LastRun]) 
             )
 
 
+def has_unnoted(last: LastRun | None, has_format_1: bool) -> bool:
+    """Whether a sink that keeps earlier runs has answers in its ledger that no note accounts for."""
+    return (last.has_unnoted or not last.notes_uses) if last else has_format_1
+
+
+def unnoted_refusal(ledger: str) -> str:
+    return (
+        f"--prune cannot know which answers of the earlier output, in {ledger}, the nights still "
+        "to be run will need. Once this sink has all of those rows, run once with --prune "
+        "--allow-shrink"
+    )
+
+
 def unused(notes: Iterable[Entry], answers: Iterable[tuple[str, Entry]]) -> Erasure:
     """The answers that no published or rejected row uses, and the notes that say nothing now."""
     by_key = {entry.key: Note.of(entry) for entry in notes}

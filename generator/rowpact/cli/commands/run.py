@@ -115,7 +115,9 @@ def _run_days(job: "Job", options: "RunOptions", backfill: "Backfill", as_json: 
     for number, values in enumerate(backfill.runs, 1):
         day = f"{backfill.name}={values[backfill.name]}"
         click.echo(f"{day} ({number:,} of {len(backfill.runs):,})", err=True)
-        chosen = replace(options, vars=values, wait=True)
+        # An earlier prune could delete answers that a later day needs.
+        prune = options.prune and number == len(backfill.runs)
+        chosen = replace(options, vars=values, wait=True, prune=prune)
         try:
             result = platform_of(job).run(job, chosen)
         except (Exception, KeyboardInterrupt) as error:

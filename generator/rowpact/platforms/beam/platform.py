@@ -18,7 +18,7 @@ from rowpact.platforms.base import (
 )
 from rowpact.platforms.beam import models, sizing
 from rowpact.platforms.beam.check.target import check
-from rowpact.platforms.beam.places import kinds, places, sink_extras, written_folders
+from rowpact.platforms.beam.places import kinds, places, sink_extras, sink_sharers, written_folders
 from rowpact.platforms.beam.spec.cloud import BigQuerySink
 from rowpact.platforms.beam.spec.engines import KerasEngine, WorkerEngine
 from rowpact.platforms.beam.spec.target import BeamTarget
@@ -50,6 +50,7 @@ class Beam(Platform[BeamTarget]):
             ledger=ledger,
             ledger_folder=job.root / ledger if ledger and is_local else None,
             sink=places(job).sink,
+            sink_sharers=sink_sharers(job),
             folders=written_folders(job),
             rejects_repeated_keys=not streams,  # A stream cannot know that a key comes again.
             raw_steps=frozenset(

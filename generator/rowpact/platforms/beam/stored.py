@@ -76,12 +76,15 @@ def _require_no_job(job: Job[BeamTarget]) -> None:
 
 def _forget_answers(job: Job[BeamTarget], batch: Batch, identities: set[str]) -> Forgotten:
     ledger, place = batch.ledger, str(batch.ledger)
-    own: dict[str, Values] = {}
-    for identity, values in _known_rows(job, batch) if ledger.has_format_1() else ():
-        if identity in identities:
-            own[identity] = own.get(identity, {}) | values
-    requests = frozenset(_requests(job, own.items()))
+    requests: frozenset[str] = frozenset()
     traces = Traces.find(ledger.answers, identities, requests)
+    if traces.unnamed:
+        own: dict[str, Values] = {}
+        for identity, values in _known_rows(job, batch):
+            if identity in identities:
+                own[identity] = own.get(identity, {}) | values
+        requests = frozenset(_requests(job, own.items()))
+        traces = Traces.find(ledger.answers, identities, requests)
     keys_of_others: set[str] = set()
     if traces.nameless_keys:
         others = (row for row in _known_rows(job, batch) if row.identity not in identities)
@@ -118,7 +121,7 @@ def _known_rows(job: Job[BeamTarget], batch: Batch) -> Iterator[_KnownRow]:
 
 
 def _requests(job: Job[BeamTarget], rows: Iterable[tuple[str, Values]]) -> Iterator[str]:
-    """An entry of format 1 names no rows, and is found only by making its request again."""
+    """Only its request finds an entry that names no rows: of format 1, or from before the key."""
     for identity, values in rows:
         for step in job.steps:
             if values.keys() >= set(step.used_columns):

@@ -122,9 +122,9 @@ class Delta(GrowingFolder):
 
     def history_note(self) -> str:
         return (
-            f"earlier versions of the Delta table {self.path} keep the rows until it is vacuumed, "
+            f"Earlier versions of the Delta table {self.path} keep the rows until it is vacuumed, "
             "which a run does once they are older than delta.deletedFileRetentionDuration (a week); "
-            "its log may name their keys until delta.logRetentionDuration (30 days) has passed"
+            "its log may name their keys until delta.logRetentionDuration (30 days) has passed."
         )
 
     def _staging(self) -> Folder:

@@ -103,8 +103,17 @@ def erase_rows(batch: Batch, keys: Sequence[Values]) -> Erased:
         else:
             counts.append(_erase_from_table(place, identities))
             left.append(place.sink.history_note())
+    if keyless := _keyless_rejects(places[-1], columns):
+        left.append(
+            f"{keyless:,} reject(s) in {batch.rejects} have no readable key, and stay. "
+            "Look through them for these rows."
+        )
     output, rejects = counts
     return Erased(output, rejects, left)
+
+
+def _keyless_rejects(rejects: _Place, keys: Sequence[Column]) -> int:
+    return sum(not _of_reject(keys, each) for each in _records(rejects._replace(names=["row"])))
 
 
 def _places(batch: Batch) -> list[_Place]:

@@ -90,7 +90,12 @@ def _mismatch(executor: Executor, last: LastRun, this: LastRun, calls: int) -> s
         )
     if executor.step.format == "vector" and "model" in _changed_parts(executor, before):
         return "its model changed, and vectors of two models cannot be compared"
-    return UNTOUCHED if last.has_untouched and calls else None
+    if not (last.has_untouched and calls):
+        return None
+    # No one run reads all the rows of such a sink, so only the user knows when they are done.
+    return (
+        f"{UNTOUCHED}, and then once with --prune --allow-shrink" if last.has_unnoted else UNTOUCHED
+    )
 
 
 def check_ask_again(steps: Sequence[Step], names: Iterable[str]) -> None:

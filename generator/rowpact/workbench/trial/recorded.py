@@ -76,7 +76,7 @@ def check_kept(job: Job, executor: Executor, calls: int) -> None:
 def last_run(job: Job) -> LastRun | None:
     capabilities = capabilities_of(job)
     notes = entries_in(local_answer_files(capabilities.ledger_folder, RUNS), None)
-    return LastRun.of(job.owner, capabilities.sink or STDOUT, notes)
+    return LastRun.of(job.owner, capabilities.sink or STDOUT, notes, capabilities.sink_sharers)
 
 
 def keeping(job: Job, namespaces: Namespaces, replies: Iterable[Reply]) -> Iterator[Reply]:

@@ -124,7 +124,7 @@ class Table:
 
     def history_note(self) -> str:
         return (
-            f"BigQuery's time travel and fail-safe keep the rows of {self.name} for up to 14 days"
+            f"BigQuery's time travel and fail-safe keep the rows of {self.name} for up to 14 days."
         )
 
     def _folder(self, run_id: str) -> str:
