@@ -41,3 +41,12 @@ targets:
       name: support-router
       price: {input: 0.1, output: 0.4}
     max_cost: 5
+  warehouse:
+    platform: databricks-sql
+    vars: {env: prod}
+    source: {type: table, name: "{{ vars.env }}.support.tickets", where: "day = {{ vars.day }}"}
+    sink: {type: table, name: "{{ vars.env }}.support.teams", mode: merge}
+    model: {endpoint: system.ai.gemma-3-12b}
+    databricks:
+      warehouse_id: 0123456789abcdef
+      schedule: {cron: "0 30 2 * * ?", timezone: Europe/Paris}

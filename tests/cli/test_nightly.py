@@ -23,7 +23,7 @@ def blocks(page, kind):
 
 def test_the_page_quotes_the_example():
     spec = (REPOSITORY / SPEC).read_text()
-    assert [block in spec for block in blocks("nightly.md", "yaml")][:2] == [True, True]
+    assert [block in spec for block in blocks("nightly.md", "yaml")] == [True] * 3
 
 
 def test_the_commands_of_the_page(tmp_path, server):
@@ -48,6 +48,9 @@ def test_the_commands_of_the_page(tmp_path, server):
     assert re.search(
         r"failed +day=2026-12-04.*succeeded +day=2026-12-03", printed["runs"], re.DOTALL
     )
+
+    rehearsed = (tmp_path / "out/nightly_tickets.warehouse/output.jsonl").read_text()
+    assert sorted(json.loads(line)["id"] for line in rehearsed.splitlines()) == [101, 102, 103]
 
     # Both days are there, in case midnight comes during the test.
     today = datetime.now(ZoneInfo("Europe/Paris")).date()
