@@ -1,5 +1,7 @@
+import py_compile
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -113,3 +115,11 @@ def test_light_commands_import_nothing_heavy(arguments, unwanted):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "click" in imported
     assert not imported & unwanted
+
+
+def test_new_code_is_not_hidden_by_the_old_code_s_bytecode(project):
+    project.generate()
+    compiled = Path(py_compile.compile(project.folder / "job_pipeline/pipeline.py"))
+    project.target["max_calls"] = 200_000  # The file keeps its size.
+    project.generate()
+    assert not compiled.exists()

@@ -189,6 +189,9 @@ def _differences(folder: Path, files: dict[str, str], ours: set[str]) -> Iterato
 
 def _apply(changes: Iterable[Change]) -> None:
     for path, content, _ in changes:
+        # Python trusts its bytecode while a file keeps its size and its time to the second.
+        for compiled in (path.parent / "__pycache__").glob(f"{path.stem}.*.pyc"):
+            compiled.unlink()
         if content is None:
             _remove(path)
         else:
@@ -196,13 +199,10 @@ def _apply(changes: Iterable[Change]) -> None:
 
 
 def _remove(path: Path) -> None:
-    """Remove a file with what Python compiled from it, and the folders that this leaves empty."""
+    """Remove a file, and the folders that this leaves empty."""
     path.unlink()
-    cache = path.parent / "__pycache__"
-    for compiled in cache.glob(f"{path.stem}.*.pyc"):
-        compiled.unlink()
     with suppress(OSError):
-        cache.rmdir()
+        (path.parent / "__pycache__").rmdir()
     with suppress(OSError):
         os.removedirs(path.parent)
 
