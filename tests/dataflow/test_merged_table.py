@@ -4,14 +4,13 @@ from contextlib import chdir
 
 from rowpact.runtime.beam.stored_rows import erase_rows, stored_identities
 from tests.support.project import numbered
-from tests.support.sinks import batch_of
+from tests.support.sinks import batch_of, use_emulator_here
 
 SINK = {"type": "bigquery", "table": "my-project.shop.x"}
 
 
-def test_a_table_keeps_its_mode_and_its_contract(project, cloud, bigquery, server, monkeypatch):
-    for name, value in cloud.env.items():
-        monkeypatch.setenv(name, value)
+def test_a_table_keeps_its_mode_and_its_contract(project, bigquery, server, request):
+    use_emulator_here(request)
     project.spec["quality"] = {"max_reject_rate": 0.5}
     project.target |= {"sink": dict(SINK), "ledger": "out/ledger"}
     project.rows([*numbered(2), {"id": 2, "text": None}])

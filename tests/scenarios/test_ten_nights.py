@@ -17,7 +17,15 @@ from tests.databricks.conftest import workspace  # noqa: F401
 from tests.databricks.jobs import Job
 from tests.dataflow.conftest import bigquery, bigquery_emulator, cloud, servers  # noqa: F401
 from tests.support.project import Project
-from tests.support.sinks import BY_DAY, MERGE, as_json, in_order, stored, table_rejects
+from tests.support.sinks import (
+    BY_DAY,
+    MERGE,
+    as_json,
+    in_order,
+    stored,
+    table_rejects,
+    use_emulator_here,
+)
 
 MONDAY, TUESDAY, WEDNESDAY = "2027-01-04", "2027-01-05", "2027-01-06"
 OLD, NEW = "{{ text }}", "{{ text }}!"
@@ -145,8 +153,7 @@ class OnBigQuery(OnBeam):
     def __init__(self, root, request):
         super().__init__(root, request)
         self.bigquery = request.getfixturevalue("bigquery")
-        for name, value in request.getfixturevalue("cloud").env.items():
-            request.getfixturevalue("monkeypatch").setenv(name, value)
+        use_emulator_here(request)
 
     def tables(self):
         return as_json(self.bigquery.rows("x")), table_rejects(self.bigquery.rows("x_rejects"))

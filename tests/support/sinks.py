@@ -23,6 +23,18 @@ def nightly(project, sink):
         project.spec["vars"] = {"day": {"type": "date", "default": "2027-01-01"}}
 
 
+def use_emulator_here(request):
+    """Point this process's own BigQuery clients at the emulator, until the test ends."""
+    from rowpact.runtime.beam.bigquery.clients import client_for, read_client
+
+    request.getfixturevalue("bigquery")
+    for name, value in request.getfixturevalue("cloud").env.items():
+        request.getfixturevalue("monkeypatch").setenv(name, value)
+    for client in (client_for, read_client):  # Each keeps the address that it was made with.
+        client.cache_clear()
+        request.addfinalizer(client.cache_clear)
+
+
 def as_json(rows):
     return json.loads(json.dumps(rows, default=str))
 
