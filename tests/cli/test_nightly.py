@@ -1,4 +1,4 @@
-"""The nightly example, run as its page says. A loopback server answers in place of its models."""
+"""The nightly example, run as its page says. Stand-ins answer in place of its models."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 import pyarrow.parquet
 
+from rowpact.platforms.stand_in import StandInModel
 from tests.support.project import REPOSITORY, rowpact
 
 SPEC = "specs/nightly_tickets.yaml"
@@ -26,7 +27,10 @@ def test_the_page_quotes_the_example():
     assert [block in spec for block in blocks("nightly.md", "yaml")] == [True] * 3
 
 
-def test_the_commands_of_the_page(tmp_path, server):
+def test_the_commands_of_the_page(tmp_path, server, monkeypatch):
+    monkeypatch.setattr(
+        "rowpact.platforms.databricks.run.local.keras_model", lambda name: StandInModel()
+    )
     shutil.copytree(REPOSITORY / "specs/data", tmp_path / "specs/data")
     shutil.copytree(tmp_path / "specs/data/tickets", tmp_path / "inbox/tickets")
     spec = (REPOSITORY / SPEC).read_text().replace("http://127.0.0.1:8080/v1", server.url)
