@@ -40,7 +40,7 @@ def is_poll(method, path):
     return method == "GET" and ("/statements/" in path or path.endswith("/runs/get"))
 
 
-def test_a_run_succeeds_through_paging_and_a_429(job, service):
+def test_a_run_succeeds_through_a_429(job, service):
     busy = iter([(429, {"error_code": "TOO_MANY_REQUESTS", "message": "slow down"})])
     service.intercept = lambda method, path, body: method == "POST" and next(busy, None)
     result = ready(job).cli("run", "--json", "--prune")
@@ -49,8 +49,6 @@ def test_a_run_succeeds_through_paging_and_a_429(job, service):
     assert (report["rows_out"], report["rejected"], report["calls"]) == (11, {"input": 1}, 11)
     assert len(job.asked) == len(job.output) == 11
     assert next(busy, None) is None
-    if job.target["platform"] == "databricks-sql":
-        assert service.sent("GET", "/result/chunks/2")
     assert service.sent("POST", "/run-now")[-1]["job_parameters"]["prune"] == "true"
 
 
@@ -63,6 +61,25 @@ def test_runs_share_one_job_that_takes_one_at_a_time(job, service):
     assert [run["job_id"] for run in service.sent("POST", "/run-now")] == [2, 2]
     settings = service.jobs[2]["settings"]
     assert (settings["max_concurrent_runs"], settings["queue"]) == (1, {"enabled": True})
+
+
+def test_runs_and_forget(job, service):
+    job.target["sink"]["mode"], job.target["max_calls"] = "merge", 5
+    job.spec["vars"] = {"least": {"type": "integer", "default": 0}}
+    job.target["source"]["where"] = "id >= {{ vars.least }}"
+    job.workspace.describe_tables([job.target["sink"]["name"]], with_columns=True)
+    assert json.loads(job.cli("runs", "--json").stdout) == {"runs": []}
+    assert ready(job).cli("run").exit_code == 1
+    assert job.cli("run", "--var", "least=8").exit_code == 0
+    good, bad = json.loads(job.cli("runs", "--json").stdout)["runs"]
+    assert service.sent("GET", "/result/chunks/1")
+    assert (good["status"], good["variables"], good["calls"]) == ("succeeded", {"least": 8}, 3)
+    assert (bad["status"], "max_calls is 5" in bad["cause"]) == ("failed", True)
+    service.running = set(service.jobs)
+    assert "is running" in job.cli("forget", "--key", "id=8").stderr
+    service.running = set()
+    erased = json.loads(job.cli("forget", "--key", "id=8", "--json").stdout)["erased"]
+    assert (erased[f"{job.schema}.x_ledger"], [row["id"] for row in job.output]) == (1, [9, 10])
 
 
 def deploy(job, service):

@@ -138,7 +138,7 @@ class LocalWorkspace:
 
     def execute(self, statement: str, parameters: dict[str, str]) -> list[Any]:
         result = self.sql(bound(statement, parameters))
-        return result.collect() if statement.startswith(("SELECT", "WITH")) else []
+        return result.collect() if statement.startswith(("SELECT", "WITH", "SHOW")) else []
 
     def describe_tables(self, tables: Sequence[str], with_columns: bool = False) -> None:
         """Put these tables in information_schema, which only Unity Catalog has."""
