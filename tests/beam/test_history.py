@@ -101,6 +101,13 @@ def test_a_prune_spares_the_answers_of_an_earlier_output_until_it_is_backfilled(
     assert sorted(entry.text for entry in project.entries) == ["ROW 1", "ROW 2", "ROW 3"]
 
 
+def test_preview_asks_nothing_for_a_row_of_another_partition(project, server):
+    nightly(project, BY_DAY)
+    project.rows([{"id": n, "text": f"row {n}", "day": f"2027-01-0{n}"} for n in (1, 2)])
+    (rejected,) = report(project, "preview")["rejected_input"]
+    assert "this run replaces day=2027-01-01" in rejected and list(server.asked) == ["row 1"]
+
+
 def test_max_cost_stops_a_run_before_after_and_during_its_calls(project, server):
     project.rows(numbered(300))
     project.target["max_cost"] = 10

@@ -64,11 +64,13 @@ def command(
     from rowpact.workbench.preview import preview_report, show_preview
     from rowpact.workbench.trial.ask import Asker
     from rowpact.workbench.trial.models import chosen_models, extras_for
-    from rowpact.workbench.trial.rows import first_rows
+    from rowpact.workbench.trial.rows import first_rows, in_partition
 
     job, jobs = load_job(spec, target)
     job = with_vars(job, variables, reads_source=not file).asking_again(ask_again)
     taken, trial = first_rows(job, file, rows), None
+    if not file:  # A sample may be of any day.
+        taken = list(in_partition(job, taken))
     if not prompts_only:
         models = chosen_models(job, jobs, model)
         require(*extras_for(models))

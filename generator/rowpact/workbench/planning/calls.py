@@ -9,7 +9,6 @@ from itertools import chain, islice
 
 from rowpact.job.job import Job
 from rowpact.job.stages import Stage
-from rowpact.platforms.modes import partition_of
 from rowpact.platforms.registry import capabilities_of
 from rowpact.runtime.core.conditions import column_of
 from rowpact.runtime.core.engine import Model, RunStopped
@@ -19,7 +18,6 @@ from rowpact.runtime.core.prompts import render
 from rowpact.runtime.core.rows import Row, answered, rejected
 from rowpact.runtime.core.steps import Reject, Step
 from rowpact.runtime.engines.keras.model import KerasModel
-from rowpact.runtime.io.layouts import within_partition
 from rowpact.runtime.io.ledger_files import EVAL_ANSWERS
 from rowpact.spec.templates import slots
 from rowpact.workbench.planning.tokens import Count, Estimate
@@ -32,6 +30,7 @@ from rowpact.workbench.trial.recorded import (
     known_answers,
     last_run,
 )
+from rowpact.workbench.trial.rows import in_partition
 from rowpact.workbench.trial.stages import Pending, blanks, run_stage, runnable
 
 ROWS_A_CHUNK = 20_000
@@ -91,8 +90,7 @@ class Planner:
     def plan(self, rows: Iterator[Row]) -> Plan:
         """Only a chunk of rows is in memory, beside the hash of each request."""
         models, plan = own_models(self.job), Plan([])
-        if partition := partition_of(self.job):
-            rows = (within_partition(row, *partition) for row in rows)
+        rows = in_partition(self.job, rows)
         tallies = [
             _Tally(self, as_sent(self.job, stage.step), models.get(stage.name))
             if isinstance(stage.step, Step)

@@ -1,6 +1,6 @@
 """The rows that a run would hand to its first step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from heapq import nsmallest
 from itertools import islice
@@ -11,10 +11,12 @@ import click
 
 from rowpact.job.job import Job
 from rowpact.job.local_rows import file_rows, file_type, has_local_source, source_rows
+from rowpact.platforms.modes import partition_of
 from rowpact.platforms.registry import capabilities_of
 from rowpact.runtime.core.columns import Column
 from rowpact.runtime.core.contract import DECIMAL
 from rowpact.runtime.core.rows import Row
+from rowpact.runtime.io.layouts import within_partition
 from rowpact.workbench.trial.keys import with_identity
 
 
@@ -31,6 +33,12 @@ def limited_rows(job: Job, file: Path | None, most: int | None = None) -> Iterat
         rows = iter(nsmallest(job.target.limit, rows, key=lambda row: _key_order(row, keys)))
     limit = min(filter(None, (job.target.limit, most)), default=None)
     return islice(rows, limit)
+
+
+def in_partition(job: Job, rows: Iterable[Row]) -> Iterator[Row]:
+    """Reject the rows of other partitions than the one that the run would replace."""
+    partition = partition_of(job)
+    return (within_partition(row, *partition) for row in rows) if partition else iter(rows)
 
 
 def _key_order(row: Row, keys: list[Column]) -> list[tuple[bool, bool, Any]]:
