@@ -4,8 +4,8 @@
 #   scripts/check_image.sh WORK [base|build|run]...
 #
 # It pulls no image. The base is made with debootstrap, and Beam's and Google's images, which give
-# the Dataflow image one program each, are stood in for. It needs root, buildah, debootstrap and
-# rowpact's dev extra. TARGET=dataflow checks the Dataflow image.
+# the Dataflow image one program each, are stood in for. It needs root, buildah, netavark,
+# debootstrap and rowpact's dev extra. TARGET=dataflow checks the Dataflow image.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/.." && pwd)
 mkdir -p "${1:?usage: check_image.sh WORK [base|build|run]...}"

@@ -34,9 +34,16 @@ def test_a_local_run_on_a_file_with_a_real_model(tmp_path):
     unpaid = {"calls": 0, "reused": 4, "tokens_in": 0, "tokens_out": 0}
     assert json.loads(run("--retry-rejects", "--prune").stdout) == first | unpaid
 
+    (tmp_path / "rows.csv").write_text("id,text\n1,row 1\n2,row 2\n3,new\n4,newer\n")
+    half = json.loads(run().stdout)
+    assert (half["calls"], half["reused"]) == (2, 2)
+    assert 0 < half["tokens_in"] < first["tokens_in"]
+    output = stored(first["output"])
+
     (tmp_path / "rows.csv").write_text("id,text\n1,a\n1,b\n")
     failed = run()
     assert (failed.exit_code, "2 of 2 rows were rejected" in failed.stderr) == (1, True)
+    assert "2 of 2 rows were rejected" in json.loads(failed.stdout)["cause"]
     assert sorted(map(str, stored(first["output"]))) == sorted(map(str, output))
     assert len(stored(first["rejects"])) == 2
 
