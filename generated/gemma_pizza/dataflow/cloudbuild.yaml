@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:cabcfc4b4645"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:426d973463bc"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:cabcfc4b4645"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:426d973463bc"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

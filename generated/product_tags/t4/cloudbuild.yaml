@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:1c12795b6d0f"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:8f1ec2e4a511"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:1c12795b6d0f"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:8f1ec2e4a511"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=review_stream/l4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:c8bd87789981"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/review-stream:501781471609"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:c8bd87789981"
+  - "us-central1-docker.pkg.dev/my-project/ml/review-stream:501781471609"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

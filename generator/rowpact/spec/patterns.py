@@ -44,7 +44,8 @@ def _token(token: str) -> str:
     if token[0] == "[":
         return _class(token)
     if token[0] == "\\" and token[1].lower() in CLASSES:
-        return f"[{'^' * token[1].isupper()}{CLASSES[token[1].lower()]}]"
+        members = CLASSES[token[1].lower()]
+        return f"[^{members}]" if token[1].isupper() else f"[{members}]"
     return _escape(token[1]) if token[0] == "\\" else token
 
 

@@ -21,7 +21,8 @@ def files_under(path: str) -> dict[str, int]:
     with explained("list", path):
         if "://" not in path:
             return local_files(path)
-        (result,) = FileSystems.match([glob.escape(path) + "/**" * (not FileSystems.exists(path))])
+        pattern = glob.escape(path) if FileSystems.exists(path) else f"{glob.escape(path)}/**"
+        (result,) = FileSystems.match([pattern])
     return {file.path: file.size_in_bytes for file in result.metadata_list if file.path[-1] != "/"}
 
 

@@ -101,7 +101,8 @@ class Folder:
         part = sorted(part, key=itemgetter(0))
         name = f"_staging/{run_id}-{uuid.uuid4().hex}"
         write_file(f"{self.path}/{name}", self.format.encode([r for _, r in part], columns))
-        return part[0][0] if part else (), name
+        first_place = next((place for place, _ in part), ())
+        return first_place, name
 
     def _restore(self, new_parts: list[str]) -> None:
         with suppress(RunStopped):

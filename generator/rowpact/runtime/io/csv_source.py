@@ -127,9 +127,13 @@ class CsvSource(FileSource):
                 f"{file} has no header, and its lines do not have {needed} fields: state the "
                 "source's `delimiter`, or each column's place, as in `columns: {text: 2}`"
             )
-        delimiter, width = max(
-            widths, key=lambda key: (key[1] > 1 and 2 * widths[key] > len(top), widths[key])
-        )
+
+        def rank(shape: tuple[str, int]) -> tuple[bool, int]:
+            _, width = shape
+            splits_most_lines = width > 1 and 2 * widths[shape] > len(top)
+            return splits_most_lines, widths[shape]
+
+        delimiter, width = max(widths, key=rank)
         names = [str(number + 1) for number in range(width)]
         return Layout(delimiter if width > 1 or self.delimiter else NO_DELIMITER, names)
 

@@ -147,7 +147,9 @@ def show_diff(diffs: Sequence[SpecDiff], ref: str) -> None:
     for diff in diffs:
         show(plain(diff.name, "bold"))
         for headings, rows in _tables(diff):
-            lines = ([plain(a, "red" * a.startswith("breaks")), *rest] for a, *rest in rows)
+            lines = (
+                [plain(a, "red" if a.startswith("breaks") else ""), *rest] for a, *rest in rows
+            )
             show(table(headings, lines), "")
     show(_conclusion(diffs, ref))
 

@@ -131,7 +131,8 @@ def csv_shape(path: Path, encoding: str, header: bool | None = None) -> CsvShape
     tables = {dialect: rows for dialect in dialects if (rows := _table(top, *dialect))}
     if tables:
         # Prose and decimals are full of commas, so the separator splits the most lines alike.
-        (delimiter, _), rows = max(tables.items(), key=lambda item: (len(item[1]), len(item[1][0])))
+        best = max(tables, key=lambda dialect: (len(tables[dialect]), len(tables[dialect][0])))
+        (delimiter, _), rows = best, tables[best]
         first = _first_row(rows)
     else:
         delimiter = NO_DELIMITER
