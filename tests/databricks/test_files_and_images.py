@@ -111,3 +111,14 @@ def test_what_databricks_cannot_do_is_a_spec_error(tmp_path, platform, source, p
     job.target["source"], job.step["prompt"] = {"type": "files", **source}, prompt
     result = job.cli("validate")
     assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+
+
+def test_a_variable_picks_the_folder_of_a_night(tmp_path, workspace):
+    job = Job(tmp_path, "databricks-pyspark", workspace)
+    job.spec |= {"input": {"path": PATH, "text": "string"}, "vars": {"day": {"type": "date"}}}
+    with_volume(job, {"2026-12-01/a.txt": b"one", "2026-12-02/b.txt": b"two"}, "/{{ vars.day }}")
+    job.target["sink"]["mode"] = "merge"
+    job.spec["quality"]["allow_empty"] = True
+    for day, asked in {"2026-12-02": ["two"], "2026-12-03": []}.items():
+        assert job.run(vars={"day": day}) == asked
+        assert list(by_file(job.output)) == ["2026-12-02/b.txt"]

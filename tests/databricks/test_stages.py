@@ -20,7 +20,9 @@ CASES = [
 
 @pytest.mark.parametrize(("platform", "table"), CASES)
 def test_the_cases_of_every_platform(tmp_path, workspace, platform, table):
-    check_stage_cases(Job(tmp_path, platform, workspace), table)
+    job = Job(tmp_path, platform, workspace)
+    check_stage_cases(job, table)
+    assert (job.record.rows_in, job.record.dropped) == (len(table.rows), table.dropped)
 
 
 TAGS = {"type": "array", "items": "string"}
@@ -178,3 +180,22 @@ def test_a_materialized_view_compares_joins_and_drops(sql_job):
     steps = [JOINED.steps[1] | {"when": JOINED.steps[0]["keep"]}]
     skipped = [{"id": 2, "reply": None}, {"id": 3, "reply": None}]
     check_stage_cases(sql_job, JOINED._replace(steps=steps, output=JOINED.output + skipped))
+
+
+def test_a_merge_replaces_all_the_pieces_of_a_source_row(job):
+    tagged(job)
+    job.target["sink"] |= {"mode": "merge", "provenance": True}
+    job.load([{"id": n, "tags": ["a", "b"]} for n in range(3)])
+    job.run()
+    job.load([{"id": 0, "tags": ["b"]}, {"id": 1, "tags": []}])
+    assert job.run() == []
+    found = sorted((row["id"], row["tag"], row["_size_model"]) for row in job.output)
+    assert found == [(0, "b", "chat.v1"), (2, "a", "chat.v1"), (2, "b", "chat.v1")]
+
+
+def test_a_sensitive_array_can_be_exploded_and_collected_on_a_local_engine(job):
+    tagged(job, {"name": "together", "collect": {"sizes": "size", "again": "tag"}})
+    job.spec["input"] = {"tags": {"type": "array", "items": "integer", "sensitive": True}}
+    job.load([{"tags": [1, 2]}])
+    job.run()
+    assert job.output == [{"sizes": ["s", "s"]}]

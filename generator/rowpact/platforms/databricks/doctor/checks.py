@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from databricks.sdk import WorkspaceClient
@@ -206,7 +206,10 @@ class Workspace:
         return f"the endpoint {name} is ready"
 
     def _read_source(self) -> str:
-        reading = next(every_step(with_values(self.job), limit=None))
+        job = with_values(self.job)
+        if not job.target.is_sql:  # job.py reads its images in Python, and takes more forms.
+            job = replace(job, input=tuple(c for c in job.input if c.type != "image"))
+        reading = next(every_step(job, limit=None))
         self._execute(one_query([*reading, Cte("", f"SELECT * FROM {reading[-1].name} LIMIT 0")]))
         return "the warehouse accepts the job's query of the source"
 
