@@ -112,7 +112,7 @@ def test_no_work_table_holds_a_sensitive_column_or_what_is_made_of_it(job):
     )
     with pytest.raises(RunStopped, match="1 of 2 rows"):  # So the work tables are left.
         job.run()
-    written = [table for table in job.tables if table != "source"]
+    written = [table for table in job.tables if table.startswith("x")]
     assert "x__rowpact_rows" in written
     assert "secret" not in repr([job.workspace.read(f"{job.schema}.{table}") for table in written])
 

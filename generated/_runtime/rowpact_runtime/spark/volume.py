@@ -16,6 +16,7 @@ from ..core.columns import Column, Values
 from ..core.rows import Row
 from ..io.documents import DocumentSource
 from ..io.naming import local_files
+from ..io.variable_path import path_for_run
 from .executors import UNREAD, Batches, arrays, on_executors, with_nulls
 from .run import Run
 
@@ -26,7 +27,12 @@ MOST_TASKS = 4096
 def read_files(run: Run, source: DocumentSource) -> DataFrame:
     """One row for each file. `_unread` says what is wrong with a file that gives no good row."""
     spark, columns = run.spark, run.job.input
-    files = source.files(local_files)
+    path: str | None = source.path
+    if run.job.variables:
+        allow_empty = run.job.limits.allow_empty
+        path = path_for_run(source.path, run.session.variables, allow_empty, local_files)
+    source = replace(source, path=path or source.path)
+    files = source.files(local_files) if path else []
     tasks = min(1 + len(files) // FILES_A_TASK, MOST_TASKS)
     listed = spark.createDataFrame([(file,) for file in files], "_file STRING").repartition(tasks)
     # Spark already runs a task on each core.

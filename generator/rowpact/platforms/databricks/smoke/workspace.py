@@ -61,7 +61,14 @@ class LocalWorkspace:
 
     def load(self, table: str, columns: Sequence[Column], rows: Sequence[Values]) -> None:
         """Make a source table. Like any table, it may hold nulls."""
-        self.load_parquet(table, Parquet().encode(rows, list(map(nullable, columns))))
+        content = Parquet().encode(rows, list(map(nullable, columns)))
+        if not any(column.sensitive and (column.items or column.fields) for column in columns):
+            return self.load_parquet(table, content)
+        # The job filters such a source with no copy in between. Sail fails if it pushes a filter
+        # with a lambda down to the table, and a LIMIT keeps it from that.
+        self.load_parquet(stored := f"{table}_unlimited", content)
+        query = f"SELECT * FROM {table_name(stored)} LIMIT {len(rows)}"
+        self.spark_sql(f"CREATE OR REPLACE VIEW {table_name(table)} AS {query}")
 
     def load_parquet(self, table: str, content: bytes) -> None:
         folder, quoted = Path(tempfile.mkdtemp(dir=self.scratch)), table_name(table)
