@@ -109,7 +109,9 @@ def validated_bundle(job):
     resource = BundleJob.from_dict(declared)
     (task,) = resource.tasks
     path = task.sql_task.file.path if task.sql_task else task.spark_python_task.python_file
-    assert all(job.notice in text.split("\n")[0] for text in files.values())
+    # The file of a Python step is copied as it is, so that its errors name the right lines.
+    written = (text for name, text in files.items() if not name.startswith("project/"))
+    assert all(job.notice in text.split("\n")[0] for text in written)
     assert path in files
     assert resource.max_concurrent_runs == 1
     return resource
