@@ -1,5 +1,6 @@
 """The generated code on Apache Spark itself, wherever Java is installed."""
 
+import json
 import os
 import re
 import shutil
@@ -36,6 +37,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas"),
 ]
 REPLACED = re.compile(r"CREATE OR REPLACE TABLE\s+(\S+)")
+MERGE_SOURCE = re.compile(r"USING\s+\((.*)\)\s+AS\s+\w+\s+ON\s", re.DOTALL)
 SETTINGS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -50,14 +52,16 @@ SETTINGS = {
 
 
 class SparkWorkspace(LocalWorkspace):
-    """Spark comes without Delta, so a table is replaced in two steps and MERGE is only parsed."""
+    """With no Delta, a table is replaced in two steps, and only the source of a MERGE runs."""
 
     def new_session(self):
         return self.without_delta
 
     def without_delta(self, statement):
         if statement.startswith("MERGE"):
-            return self.spark._jsparkSession.sessionState().sqlParser().parsePlan(statement)
+            self.spark._jsparkSession.sessionState().sqlParser().parsePlan(statement)
+            self.merged = self.spark_sql(MERGE_SOURCE.search(statement)[1]).collect()
+            return None
         if statement.startswith("EXECUTE IMMEDIATE"):
             expression = statement.removeprefix("EXECUTE IMMEDIATE")
             (hidden,) = self.spark_sql(f"SELECT {expression}").first()
@@ -129,8 +133,21 @@ def test_a_variable_picks_each_chunk_once(job, workspace, sensitive):
     assert job.run() == ["row 0"] * 150 + ["row 1"] * 150
     assert [row["reply"] for row in job.output] == ["ROW 0"] * 150 + ["ROW 1"] * 150
     assert len({entry["asked_at"] for entry in job.ledger}) == 3
-    assert job.counts == {"output": 300, "calls": 300, "reused": 0}
+    (figures,) = workspace.merged
+    assert (figures._rows_out, json.loads(figures._steps)[0]["calls"]) == (300, 300)
     assert workspace.spark.catalog.getTable(f"{job.schema}.x").description.endswith("job job.")
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_spark_takes_the_statements_of_a_nightly_job(job, workspace, platform):
+    job.spec["vars"] = {"day": {"type": "date", "default": "today"}, "word": {"type": "string"}}
+    job.target |= {"platform": platform, "limit": 100, "max_cost": 9}
+    job.target["source"]["where"] = "text = {{ vars.word }} AND {{ vars.day }} > DATE '2020-01-01'"
+    job.target["sink"] |= {"mode": "merge", "provenance": True}
+    job.target["model"]["price"], job.step["on_change"] = {"input": 1e6, "output": 0}, "keep"
+    job.load(numbered(3))
+    assert job.run(vars={"word": "row 1"}, prune=True) == ["row 1"]
+    assert workspace.merged[0]._cost == 2
 
 
 def test_the_block_that_measures_an_endpoint_asks_once_a_row(job, workspace):

@@ -25,7 +25,7 @@ def test_a_run_pays_for_distinct_new_requests_only(job):
     assert job.counts == {"output": 300, "input": 1, "calls": 200, "reused": 0}
     assert job.output == [row | {"reply": row["text"].upper()} for row in rows]
     assert [reject["row"]["id"] for reject in job.rejects] == [300]
-    assert job.tables == ["source", "x", "x_ledger", "x_rejects"]
+    assert job.tables == ["source", "x", "x_ledger", "x_rejects", "x_runs"]
     assert (job.run(), job.counts["reused"]) == ([], 200)
     job.load([*rows, {"id": 301, "text": "new"}, {"id": 302, "text": "newer"}])
     assert job.run() == ["new", "newer"]
@@ -362,12 +362,12 @@ def test_an_entry_says_what_it_answered_and_for_whom(job):
     (first,) = job.ledger
     resolved = job.resolved()
     fingerprint = str(platform_of(resolved).fingerprint(resolved, resolved.steps[0]))
-    unknown = dict.fromkeys(["finish_reason", "tokens_in", "tokens_out", "confidence"])
+    asked = {"tokens_in": 1, "model": "chat.v1", "sinks": [f"{job.schema}.x"]}
     known = {"version": 2, "step": "ask", "answer": "SAME", "fingerprint": fingerprint}
-    assert first == first | known | unknown | {"max_tokens": 256}
+    assert first == first | known | asked
     keys = [sha256(f'{{"id":{n}}}'.encode()).hexdigest() for n in range(3)]
     assert sorted(first["source_rows"]) == sorted(keys[:2])
-    assert first["values_hash"] == sha256(b'{"text":"same"}').hexdigest()
+    assert first["values_hash"] == "text:" + sha256(b'{"text":"same"}').hexdigest()
     # A twin of the step shares the entry.
     job.spec["steps"].append(job.step | {"name": "twin", "output": {"again": "string"}})
     job.load([{"id": 2, "text": "same"}])

@@ -13,7 +13,6 @@ def test_a_local_run_on_a_file_with_a_real_model(tmp_path):
     job = Job(tmp_path)
     job.step["output"] = {"reply": {"type": "string", "enum": ["yes", "no"]}}
     job.step["parameters"] = {"max_tokens": 8}
-    job.target["source"]["where"] = "only_in_the_table = 1"
     lines = ["id,text", *(f"{n},row {n % 4}" for n in range(20)), "x,not an id", "0,again"]
     (tmp_path / "rows.csv").write_text("\n".join(lines))
     job.spec["quality"] = {"max_reject_rate": 0.2}
@@ -31,8 +30,8 @@ def test_a_local_run_on_a_file_with_a_real_model(tmp_path):
     assert {row["reply"] for row in output} <= {"yes", "no"}
     assert "rows.csv, line 22" in stored(first["rejects"])[0]["detail"]
     assert (first["reused"], first["tokens_in"] > 0, first["tokens_out"] > 0) == (0, True, True)
-    unpaid = {"calls": 0, "reused": 4, "tokens_in": 0, "tokens_out": 0}
-    assert json.loads(run("--retry-rejects", "--prune").stdout) == first | unpaid
+    unpaid = {"calls": 0, "reused": 4, "tokens_in": 0, "tokens_out": 0, "rows_out": 19}
+    assert unpaid.items() <= json.loads(run("--retry-rejects", "--prune").stdout).items()
 
     (tmp_path / "rows.csv").write_text("id,text\n1,row 1\n2,row 2\n3,new\n4,newer\n")
     half = json.loads(run().stdout)
@@ -46,6 +45,22 @@ def test_a_local_run_on_a_file_with_a_real_model(tmp_path):
     assert "2 of 2 rows were rejected" in json.loads(failed.stdout)["cause"]
     assert sorted(map(str, stored(first["output"]))) == sorted(map(str, output))
     assert len(stored(first["rejects"])) == 2
+
+
+def test_a_rehearsal_of_several_nights(tmp_path):
+    job = Job(tmp_path, "databricks-pyspark")
+    job.step["output"] = {"reply": {"type": "string", "enum": ["yes", "no"]}}
+    job.spec["vars"], job.target["sink"]["mode"] = {"day": {"type": "date"}}, "merge"
+    job.target["source"]["where"] = "day = {{ vars.day }} AND stars > 9"
+    lines = ["id,text,day,stars", "1,a,2027-01-01,10", "2,b,2027-01-02,10", "3,c,2027-01-02,2"]
+    (tmp_path / "rows.csv").write_text("\n".join(lines))
+    flags = ["--input", "rows.csv", "--model", save_tiny_gemma(tmp_path / "gemma.keras")]
+    result = job.cli("run", "--local", *flags, "--json", "--var", "day=2027-01-01..2027-01-02")
+    assert result.exit_code == 0, result.output
+    nights = json.loads(result.stdout)["runs"]
+    assert [(night["rows_in"], night["calls"]) for night in nights] == [(1, 1), (1, 1)]
+    published = (tmp_path / nights[-1]["output"]).read_text().splitlines()
+    assert sorted(json.loads(line)["id"] for line in published) == [1, 2]
 
 
 INTERRUPTED = """

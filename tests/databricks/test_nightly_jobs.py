@@ -152,7 +152,7 @@ def test_a_stop_in_a_merge_or_a_forget_loses_nothing(sql_job, monkeypatch):
     assert erase(3).erased[f"{job.schema}.x_rejects"] == 1
 
 
-def test_of_two_runs_into_one_sink_the_later_goes_on(job, monkeypatch):
+def test_of_two_runs_into_one_sink_the_later_goes_on_and_none_replaces_it(job, monkeypatch):
     merging(job).spec["targets"]["other"] = job.target
     runs = f"{job.schema}.x_runs"
 
@@ -168,6 +168,9 @@ def test_of_two_runs_into_one_sink_the_later_goes_on(job, monkeypatch):
     assert job.asked == []
     job.workspace.sql(f"UPDATE {runs} SET started_at = TIMESTAMP '2020-01-01'")
     assert night(job, {1: "a"}, prune=True) == ["a"]
+    del job.spec["targets"]["other"], job.target["sink"]["mode"]
+    with pytest.raises(RunStopped, match="the sink has had `mode: merge`"):
+        job.run()
 
 
 def test_kept_answers_and_their_provenance(job):

@@ -144,8 +144,7 @@ CREATE OR REPLACE TEMPORARY VIEW answers AS WITH entries AS (
 said AS (SELECT *, _entry.answer AS _answer, btrim(IF(regexp_extract(_entry.answer,
       '(\\A\\s*(?:<think>|<\\|channel>thought)|</think>|<channel\\|>)|\\A\\s*[{`]|<think>|<\\|channel>thought', 1) = '',
       _entry.answer, regexp_replace(_entry.answer, '(?s)\\A.*?(</think>|<channel\\|>)', '')), ' \t\r\n') AS _said
-  FROM prod.support.teams__rowpact_requests
-  LEFT JOIN (SELECT * FROM entries WHERE _rank = 1) AS newest USING (_step, _hash))
+  FROM prod.support.teams__rowpact_requests LEFT JOIN (SELECT * FROM entries WHERE _rank = 1) USING (_step, _hash))
 SELECT *, IF(_entry.status = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated',
   coalesce(_entry.status, 'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
       '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text

@@ -95,6 +95,16 @@ class Tables:
                 f"WHERE schema_name = {literal(schema)} AND {tagged})"
             )
 
+    def check_never_merged(self) -> str:
+        """A job that replaces its output would delete the rows of every other night."""
+        catalog, schema, table = self.output.split(".")
+        why = "'the sink has had `mode: merge`: to replace all its rows, first drop ' || table_name"
+        return (
+            f"SELECT raise_error({why})\nFROM {table_name(catalog)}.information_schema.tables "
+            f"WHERE table_schema = {literal(schema)} "
+            f"AND table_name = {literal(table + WORK_INFIX + 'uses')}"
+        )
+
     def tag(self, table: str) -> str:
         return f"ALTER TABLE {table_name(table)} SET TAGS ('{OWNER_TAG}' = {literal(self.job)})"
 

@@ -91,6 +91,8 @@ class Run:
         hidden = {column.name for column in self.job.input if column.sensitive}
         shown = {name: value for name, value in session.variables.items() if name not in hidden}
         session.execute(*tables.ownership_checks(tables.written))
+        if not self.output.merge:
+            session.execute(tables.check_never_merged())
         session.execute(*session.record.start(literal(json.dumps(shown)) if shown else None))
         session.work_tables.append(calls := tables.work("calls"))
         session.execute(*tables.create_rejects_and_ledger(), create_calls(calls))

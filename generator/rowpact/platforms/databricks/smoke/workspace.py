@@ -34,7 +34,7 @@ from rowpact.runtime.core.summary import RunFailed, Summary
 from rowpact.runtime.io.parquet_format import Parquet, nullable
 from rowpact.runtime.spark.record import error_text
 from rowpact.runtime.spark.sql import literal, table_name
-from rowpact.runtime.spark.tables import OWNER_TAG
+from rowpact.runtime.spark.tables import OWNER_TAG, WORK_INFIX
 
 SET_TAG = re.compile(r"ALTER TABLE\s+(\S+)\s+SET\s+TAGS\s*\(\s*'(\w+)'\s+=\s+'(\w+)'\)")
 # The views of information_schema that a job reads, with their columns.
@@ -88,7 +88,8 @@ class LocalWorkspace:
         from pyspark.errors import PySparkException
 
         tables, run_id = Tables.of(job), uuid.uuid4().hex
-        self.describe_tables(tables.written, with_columns=job.target.sink.mode == "merge")
+        described = (*tables.written, f"{tables.output}{WORK_INFIX}uses")
+        self.describe_tables(described, with_columns=job.target.sink.mode == "merge")
         parameters = default_parameters(job) | given_parameters(RunOptions(**options))
         parameters["run_id"] = run_id
         records = Records(job, self.rows)
