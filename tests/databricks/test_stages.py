@@ -5,7 +5,7 @@ import yaml
 
 from rowpact.platforms.databricks.render import render
 from rowpact.platforms.libraries import SPLITTER
-from rowpact.runtime.core.engine import RunStopped
+from rowpact.runtime.core.engine import RED_SQUARE, Answer, RunStopped
 from rowpact.runtime.core.stages import MOST_PIECES
 from tests.databricks.jobs import PLATFORMS, Job, check_stage_cases
 from tests.stage_cases import CLEAN, EXPLODED, JOINED, SPLIT, TABLES
@@ -199,3 +199,13 @@ def test_a_sensitive_array_can_be_exploded_and_collected_on_a_local_engine(job):
     job.load([{"tags": [1, 2]}])
     job.run()
     assert job.output == [{"sizes": ["s", "s"]}]
+
+
+def test_a_prompt_that_is_too_long_suggests_split(tmp_path, workspace):
+    job = Job(tmp_path, "databricks-pyspark", workspace)
+    job.spec["input"] |= {"photo": {"type": "image", "sensitive": True}}
+    job.spec["quality"], job.step["prompt"] = {"max_reject_rate": 1}, "{{ photo }}{{ text }}"
+    job.answer = lambda request: Answer("prompt is too long", "too_long")
+    job.load([{"id": 0, "text": "a", "photo": RED_SQUARE.content}])
+    job.run()
+    assert [(r["reason"], "`split`" in r["detail"]) for r in job.rejects] == [("too_long", True)]
