@@ -74,6 +74,9 @@ def forget(
     else:
         texts = call("IN ", *(literal(row["json"]) for row in found))
         erased[tables.rejects] = erase(tables.rejects, f"{reject_key(columns, '`row`')} {texts}")
+        keyless = f"{reject_key(columns, '`row`')} IS NULL"
+        if tables.rejects in existing and (unknown := count(tables.rejects, keyless)):
+            left.append(f"Rejects whose key cannot be read stay: {unknown:,}.")
         erased[tables.output] = erase(tables.output, " OR ".join(_is(columns, k) for k in keys))
     left += [f"{sink} shares the ledger: forget the rows there too." for sink in tables.other_sinks]
     left.append(
