@@ -76,8 +76,8 @@ FROM (SELECT count(*) AS _rows FROM main.help.article_embeddings__rowpact_before
 CREATE OR REPLACE TABLE main.help.article_embeddings__rowpact_requests AS
 SELECT 'index' AS _step, sha2(concat('c7580789f2cdb914', _request), 256) AS _hash,
   transform(array('c7580789f2cdb914', '698b6092470a05e8', 'c15961430a7767a6'), _salt -> sha2(concat(_salt, _request),
-    256)) AS _hashes, '444a5690.4f53cda1.74234e98.916a2d40.d0511d5b' AS _fingerprint, _request AS _prompt,
-  'body,title:' || min(sha2(to_json(struct(`body`, `title`)), 256)) AS _values, collect_set(_row_id) AS _row_ids
+    256)) AS _hashes, '444a5690.4f53cda1.74234e98.916a2d40.d0511d5b' AS _fingerprint, _request AS _prompt, 'body,title:'
+  || min(sha2(to_json(struct(`body`, `title`)), 256)) AS _values, array_distinct(collect_list(_row_id)) AS _row_ids
 FROM prompts_index WHERE _reject IS NULL GROUP BY _request;
 -- Each request with its newest entry in the ledger, and its text without thinking or a fence.
 CREATE OR REPLACE TEMPORARY VIEW answers AS WITH entries AS (

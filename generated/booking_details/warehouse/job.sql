@@ -98,7 +98,7 @@ CREATE OR REPLACE TABLE main.restaurant.booking_details__rowpact_requests AS
 SELECT 'extract' AS _step, sha2(concat('d5802415184be5b9', _request), 256) AS _hash,
   transform(array('d5802415184be5b9', '7d7a8463620ea14b', '507566c0c5ce89de'), _salt -> sha2(concat(_salt, _request),
     256)) AS _hashes, '4f6761d2.d8847fa9.6f224297.916a2d40.8b45d50f' AS _fingerprint, _request AS _prompt,
-  'text:' || min(sha2(to_json(struct(`text`)), 256)) AS _values, collect_set(_row_id) AS _row_ids
+  'text:' || min(sha2(to_json(struct(`text`)), 256)) AS _values, array_distinct(collect_list(_row_id)) AS _row_ids
 FROM prompts_extract WHERE _reject IS NULL GROUP BY _request;
 -- Each request with its newest entry in the ledger, and its text without thinking or a fence.
 CREATE OR REPLACE TEMPORARY VIEW answers AS WITH entries AS (

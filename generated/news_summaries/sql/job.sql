@@ -78,7 +78,7 @@ CREATE OR REPLACE TABLE main.news.summaries__rowpact_requests AS
 SELECT 'summarise' AS _step, sha2(concat('f1397cdfe603dbf4', _row_id, _request), 256) AS _hash,
   transform(array('f1397cdfe603dbf4', 'f1397cdfe603dbf4', 'cdb44263de830fca'), _salt -> sha2(concat(_salt, _row_id,
       _request), 256)) AS _hashes, '9709b5c7.4f53cda1.74234e98.f42063f2.8b45d50f' AS _fingerprint, _request AS _prompt,
-  'text:' || min(sha2(to_json(struct(`text`)), 256)) AS _values, collect_set(_row_id) AS _row_ids
+  'text:' || min(sha2(to_json(struct(`text`)), 256)) AS _values, array_distinct(collect_list(_row_id)) AS _row_ids
 FROM prompts_summarise WHERE _reject IS NULL GROUP BY _row_id, _request;
 -- Each request with its newest entry in the ledger, and its text without thinking or a fence.
 CREATE OR REPLACE TEMPORARY VIEW answers AS WITH entries AS (

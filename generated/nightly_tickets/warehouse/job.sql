@@ -131,7 +131,7 @@ CREATE OR REPLACE TABLE prod.support.teams__rowpact_requests AS
 SELECT 'route' AS _step, sha2(concat('e88f95348d591c24', _request), 256) AS _hash,
   transform(array('e88f95348d591c24', 'a8ce1c665fbe72e3', '6375a44a995c716e'), _salt -> sha2(concat(_salt, _request),
     256)) AS _hashes, '25ddf71b.11c374ef.ff448336.916a2d40.30da4e4d' AS _fingerprint, _request AS _prompt,
-  'text:' || min(sha2(to_json(struct(`text`)), 256)) AS _values, collect_set(_row_id) AS _row_ids
+  'text:' || min(sha2(to_json(struct(`text`)), 256)) AS _values, array_distinct(collect_list(_row_id)) AS _row_ids
 FROM prompts_route WHERE _reject IS NULL GROUP BY _request;
 -- Each request with its newest entry in the ledger, and its text without thinking or a fence.
 CREATE OR REPLACE TEMPORARY VIEW answers AS WITH entries AS (

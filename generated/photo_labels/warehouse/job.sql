@@ -89,10 +89,10 @@ FROM (SELECT count(*) AS _rows FROM main.roads.photo_labels__rowpact_before_labe
 
 -- List each distinct request. Its salts stand for the model and its settings. The first leaves out max_tokens.
 CREATE OR REPLACE TABLE main.roads.photo_labels__rowpact_requests AS
-SELECT 'label' AS _step, sha2(concat('cb9cf453f0922896', _request), 256) AS _hash,
-  transform(array('cb9cf453f0922896', '10d2afb9dc846564', '884c63a06fb2279f'), _salt -> sha2(concat(_salt, _request),
-    256)) AS _hashes, '3f57939a.4f53cda1.733ad87d.916a2d40.30da4e4d' AS _fingerprint, _request AS _prompt,
-  'photo:' || min(sha2(to_json(struct(`photo`.digest AS `photo`)), 256)) AS _values, collect_set(_row_id) AS _row_ids
+SELECT 'label' AS _step, sha2(concat('cb9cf453f0922896', _request), 256) AS _hash, transform(array('cb9cf453f0922896',
+    '10d2afb9dc846564', '884c63a06fb2279f'), _salt -> sha2(concat(_salt, _request), 256)) AS _hashes,
+  '3f57939a.4f53cda1.733ad87d.916a2d40.30da4e4d' AS _fingerprint, _request AS _prompt, 'photo:' || min(
+  sha2(to_json(struct(`photo`.digest AS `photo`)), 256)) AS _values, array_distinct(collect_list(_row_id)) AS _row_ids
 FROM prompts_label WHERE _reject IS NULL GROUP BY _request;
 -- Each request with its newest entry in the ledger, and its text without thinking or a fence.
 CREATE OR REPLACE TEMPORARY VIEW answers AS WITH entries AS (

@@ -82,7 +82,7 @@ CREATE OR REPLACE TABLE main.shop.review_sentiment__rowpact_requests AS
 SELECT 'classify' AS _step, sha2(concat('83d556c70df8c445', _request), 256) AS _hash,
   transform(array('83d556c70df8c445', '4ed1e73694af790e', 'b7bd7db053fe7c04'), _salt -> sha2(concat(_salt, _request),
     256)) AS _hashes, '92523a6c.6c81fb75.ebd5c700.916a2d40.30da4e4d' AS _fingerprint, _request AS _prompt,
-  'text:' || min(sha2(to_json(struct(`text`)), 256)) AS _values, collect_set(_row_id) AS _row_ids
+  'text:' || min(sha2(to_json(struct(`text`)), 256)) AS _values, array_distinct(collect_list(_row_id)) AS _row_ids
 FROM prompts_classify WHERE _reject IS NULL GROUP BY _request;
 -- Each request with its newest entry in the ledger, and its text without thinking or a fence.
 CREATE OR REPLACE TEMPORARY VIEW answers AS WITH entries AS (
@@ -166,7 +166,7 @@ SELECT 2, _step, IF(status = 'ok', _hash, _hashes[1]), status, answer, now(),
 INSERT INTO main.shop.review_sentiment__rowpact_requests SELECT 'recommend', sha2(concat('03e07fcf25b520bc', _request),
   256), transform(array('03e07fcf25b520bc', '902391c7093f68b3', '4360bd6f8ebd2cd6'),
   _salt -> sha2(concat(_salt, _request), 256)), 'd955a3ae.3714bc17.a50d1500.1d1f18a0.8b45d50f', _request,
-  'text:' || min(sha2(to_json(struct(`text`)), 256)), collect_set(_row_id)
+  'text:' || min(sha2(to_json(struct(`text`)), 256)), array_distinct(collect_list(_row_id))
 FROM prompts_recommend WHERE _reject IS NULL AND `sentiment` IN ('negative') GROUP BY _request;
 -- Check each answer against the contract.
 CREATE OR REPLACE TEMPORARY VIEW verdicts_recommend AS SELECT _hash, _status, _answer, _text AS `recommendation`, CASE

@@ -148,7 +148,7 @@ def requests(step: ModelStep) -> Columns:
         "_fingerprint": literal(step.fingerprint),
         "_prompt": NO_TEXT if step.sensitive else "_request",
         "_values": f"{literal(step.values_prefix)} || min(sha2({values}, 256))",
-        "_row_ids": "collect_set(_row_id)",
+        "_row_ids": "array_distinct(collect_list(_row_id))",  # collect_set is far slower on Sail.
     }
 
 
