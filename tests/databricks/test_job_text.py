@@ -152,10 +152,10 @@ def test_the_code_is_short_and_opens_with_the_prompt_and_the_call(tmp_path):
         assert max(map(len, found)) <= 120
         return found
 
-    assert (len(lines(PLATFORMS[0])) <= 250, len(lines(PLATFORMS[1])) <= 150) == (True, True)
+    assert (len(lines(PLATFORMS[0])) <= 265, len(lines(PLATFORMS[1])) <= 150) == (True, True)
     job.spec["steps"], job.spec["input"]["id"]["type"] = steps[:1], "integer"
     sql = lines(PLATFORMS[0])
-    assert len(sql) <= 183
+    assert len(sql) <= 197
     assert all(text in "".join(sql[:45]) for text in (steps[0]["system"], "ai_query("))
     assert not re.search(r"OVER \((?!PARTITION)", " ".join(sql))
     if len(sql) > 170:

@@ -56,7 +56,7 @@ def test_runs_share_one_job_that_takes_one_at_a_time(job, service):
     service.add_job({"name": "job_test"})  # Of the same name, but not rowpact's.
     assert ready(job).cli("run").exit_code == 0
     job.step["output"] = {"renamed": "string"}
-    assert json.loads(ready(job, 14).cli("run", "--json").stdout)["calls"] == 2
+    assert json.loads(ready(job, 14).cli("run", "--json", "--allow-shrink").stdout)["calls"] == 2
     assert "renamed" in job.output[0]
     assert [run["job_id"] for run in service.sent("POST", "/run-now")] == [2, 2]
     settings = service.jobs[2]["settings"]
@@ -67,7 +67,7 @@ def test_runs_and_forget(job, service):
     job.target["sink"]["mode"], job.target["max_calls"] = "merge", 5
     job.spec["vars"] = {"least": {"type": "integer", "default": 0}}
     job.target["source"]["where"] = "id >= {{ vars.least }}"
-    job.workspace.describe_tables([job.target["sink"]["name"]], with_columns=True)
+    job.workspace.describe_tables([job.target["sink"]["name"]])
     assert json.loads(job.cli("runs", "--json").stdout) == {"runs": []}
     assert ready(job).cli("run").exit_code == 1
     assert job.cli("run", "--var", "least=8").exit_code == 0

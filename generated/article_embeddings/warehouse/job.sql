@@ -65,12 +65,20 @@ EXECUTE IMMEDIATE IF(_ready, 'SELECT 1', 'ALTER TABLE main.help.article_embeddin
 EXECUTE IMMEDIATE IF(_ready, 'SELECT 1', 'ALTER TABLE main.help.article_embeddings_ledger ADD COLUMNS '
   '(fingerprint STRING, values_hash STRING, source_rows ARRAY<STRING>, tokens_in INT, tokens_out INT, model '
   'STRING, sinks ARRAY<STRING>)');
--- Stop if the source is empty or has shrunk past max_shrink.
+-- Stop if the source is empty or has shrunk past max_shrink, or if the output would lose its properties.
+DECLARE OR REPLACE _change STRING; SET VAR _change = (SELECT CASE WHEN count(*) = 0 THEN 'create'
+    WHEN bool_or(lower(column_name || ':' || translate(full_data_type, ' `', '')) NOT IN ('id:string', 'title:string',
+      'body:string', 'embedding:array<float>')) THEN 'replace' WHEN count(*) < 4 THEN 'add' ELSE 'none' END
+  FROM main.information_schema.columns WHERE table_schema = 'help' AND table_name = 'article_embeddings');
 SELECT assert_true(_rows >= 0.5 * _before OR _before < 100 OR _rows = 0 OR :allow_shrink = 'true',
   format_string('the source has shrunk from %s rows to %s, past max_shrink: use --allow-shrink', _before, _rows)),
-  assert_true(_rows > 0, 'the source has no rows, and allow_empty is not set')
-FROM (SELECT count(*) AS _rows FROM main.help.article_embeddings__rowpact_before_index), (SELECT coalesce(
-    max_by(rows_in, started_at), 0) AS _before FROM main.help.article_embeddings_runs WHERE status = 'succeeded');
+  assert_true(_rows > 0, 'the source has no rows, and allow_empty is not set'),
+  assert_true(_change <> 'replace' OR :allow_shrink = 'true',
+  'a column is dropped or retyped: copy the TBLPROPERTIES to `properties`, and use --allow-shrink')
+FROM (SELECT count(*) AS _rows FROM main.help.article_embeddings__rowpact_before_index), (
+  SELECT coalesce(max_by(rows_in, started_at), (SELECT count(*) FROM IDENTIFIER(IF(_change = 'create',
+      'main.help.article_embeddings__rowpact_calls', 'main.help.article_embeddings')))) AS _before
+  FROM main.help.article_embeddings_runs WHERE status = 'succeeded');
 
 -- List each distinct request. Its salts stand for the model and its settings. The first leaves out max_tokens.
 CREATE OR REPLACE TABLE main.help.article_embeddings__rowpact_requests AS
@@ -137,6 +145,11 @@ FROM prompts_index LEFT JOIN verdicts_index ON _hash = sha2(concat('c7580789f2cd
 -- Write the rejects. Stop if too many are bad, of the rows or of 100 or more new answers, or if 10 or more all failed.
 CREATE OR REPLACE TEMPORARY VIEW result AS SELECT * FROM main.help.article_embeddings__rowpact_rows;
 INSERT OVERWRITE main.help.article_embeddings_rejects SELECT _reject.* FROM result WHERE _reject IS NOT NULL;
+SELECT raise_error('the account or the endpoint is at fault. One says: ' || _reject.detail) FROM result
+JOIN calls ON _hash = _reject.request_hash
+WHERE _reject.reason = 'model_error' AND NOT contains(lower(coalesce(_prompt, '')), lower(regexp_extract(_reject.detail,
+      '(?i)credit balance|insufficient[ _](quota|balance|credit|funds)|permission_denied|endpoint_not_found|'
+      'resource_does_not_exist|(http|code)\\W+40[12]\\b', 0)));
 SELECT assert_true(NOT ((what = 'rows' OR count(*) >= 100) AND count(reason) / count(*) > 0.1D OR what <> 'rows'
     AND count(*) >= 10 AND every(reason <=> 'model_error')), format_string(
     '%s of %s %s were rejected, and max_reject_rate is 0.1. One says: %s', count(reason), count(*), what, max(detail)))
@@ -144,18 +157,20 @@ FROM (SELECT 'rows' AS what, _reject.reason, _reject.detail FROM result
   UNION ALL SELECT 'new answers of step ' || _step, reason, detail FROM calls LEFT JOIN (
     SELECT DISTINCT _reject.request_hash AS _hash, _reject.reason, _reject.detail FROM result) AS bad USING (_hash)
   WHERE reason IS NULL OR NOT _is_repeat) GROUP BY what;
--- Publish in one commit. Only a change of columns replaces the table, and equal rows leave it as it is.
+-- Publish in one commit. Only a dropped or retyped column replaces the table, and equal rows leave it as it is.
 CREATE OR REPLACE TEMPORARY VIEW good_rows AS SELECT `id`, `title`, `body`, `embedding` FROM result
 WHERE _reject IS NULL;
 CREATE TABLE IF NOT EXISTS main.help.article_embeddings
   COMMENT 'Written by rowpact job article_embeddings.' AS TABLE good_rows;
-SET VAR _sql = CASE WHEN typeof((SELECT struct(*) FROM main.help.article_embeddings LIMIT 1)) <> typeof((
-      SELECT struct(*) FROM good_rows LIMIT 1))
-  THEN 'CREATE OR REPLACE TABLE main.help.article_embeddings COMMENT \'Written by rowpact job '
+EXECUTE IMMEDIATE CASE _change
+  WHEN 'replace' THEN 'CREATE OR REPLACE TABLE main.help.article_embeddings COMMENT \'Written by rowpact job '
   'article_embeddings.\' AS'
-  WHEN (SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM main.help.article_embeddings) <=> (
-    SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM good_rows) THEN 'DESCRIBE'
-  ELSE 'INSERT OVERWRITE main.help.article_embeddings' END; EXECUTE IMMEDIATE _sql || ' TABLE good_rows';
+  WHEN 'add' THEN 'INSERT WITH SCHEMA EVOLUTION OVERWRITE main.help.article_embeddings BY NAME' ELSE 'DESCRIBE' END
+  || ' TABLE good_rows';
+SET VAR _sql = IF((SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM (SELECT `id`, `title`, `body`,
+      `embedding` FROM main.help.article_embeddings)) <=> (SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*))))
+    FROM good_rows), 'DESCRIBE', 'INSERT OVERWRITE main.help.article_embeddings BY NAME');
+EXECUTE IMMEDIATE _sql || ' TABLE good_rows';
 ALTER TABLE main.help.article_embeddings SET TAGS ('rowpact_job' = 'article_embeddings');
 COMMENT ON TABLE main.help.article_embeddings IS 'Embed help articles with GTE, for vector search.';
 -- Note in each entry the rows that reused it, and with prune delete the entries that none needs.

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=gemma_pizza/dataflow/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:426d973463bc"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:bccfc332a5e6"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:426d973463bc"
+  - "us-central1-docker.pkg.dev/my-project/ml/gemma-pizza:bccfc332a5e6"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -222,6 +222,11 @@ MERGE INTO prod.support.teams_rejects AS old USING (SELECT _reject.*, string(NUL
     AND abs(try_cast(get_json_object(old.`row`, '$.id') AS DOUBLE)) > 9007199254740992, NULL,
     to_json(struct(try_cast(get_json_object(old.`row`, '$.id') AS BIGINT) AS `id`))), old.`row`) = _key
 WHEN MATCHED THEN DELETE WHEN NOT MATCHED AND _key IS NULL THEN INSERT *;
+SELECT raise_error('the account or the endpoint is at fault. One says: ' || _reject.detail) FROM result
+JOIN calls ON _hash = _reject.request_hash
+WHERE _reject.reason = 'model_error' AND NOT contains(lower(coalesce(_prompt, '')), lower(regexp_extract(_reject.detail,
+      '(?i)credit balance|insufficient[ _](quota|balance|credit|funds)|permission_denied|endpoint_not_found|'
+      'resource_does_not_exist|(http|code)\\W+40[12]\\b', 0)));
 SELECT assert_true(NOT ((what = 'rows' OR count(*) >= 100) AND count(reason) / count(*) > 0.1D OR what <> 'rows'
     AND count(*) >= 10 AND every(reason <=> 'model_error')), format_string(
     '%s of %s %s were rejected, and max_reject_rate is 0.1. One says: %s', count(reason), count(*), what, max(detail)))

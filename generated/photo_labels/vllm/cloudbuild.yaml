@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:9b392b59a0d7"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:62878e9cc9d6"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:9b392b59a0d7"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:62878e9cc9d6"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

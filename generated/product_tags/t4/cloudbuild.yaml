@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:8f1ec2e4a511"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:7cb96181eeb9"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:8f1ec2e4a511"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:7cb96181eeb9"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

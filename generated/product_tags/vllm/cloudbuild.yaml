@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:c07056cb4d31"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:e08bf3c6da75"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:c07056cb4d31"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:e08bf3c6da75"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

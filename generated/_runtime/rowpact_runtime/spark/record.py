@@ -51,10 +51,13 @@ class Record:
             f"INSERT INTO {runs} BY NAME SELECT {', '.join(aliased(known))}",
         ]
 
-    def rows_before(self) -> str:
-        """A query for `_before`: the source rows of the last run that published."""
+    def rows_before(self, unrecorded: str) -> str:
+        """A query for `_before`: the source rows of the last run that published.
+
+        `unrecorded` is SQL for the count where no such run has a record, as after an upgrade.
+        """
         return (
-            "SELECT coalesce(max_by(rows_in, started_at), 0) AS _before "
+            f"SELECT coalesce(max_by(rows_in, started_at), {unrecorded}) AS _before "
             f"FROM {table_name(self.tables.runs)} WHERE status = 'succeeded'"
         )
 

@@ -8,7 +8,7 @@ from ..core.columns import Column
 from ..core.cost import CHARACTERS_A_TOKEN
 from .answers import CONTEXT_LIMIT, ModelStep, is_complete
 from .rows import REJECT_FIELDS
-from .sql import call, literal, long_literal, name, table_name
+from .sql import call, literal, long_literal, name, table_name, type_of
 
 WORK_INFIX = "__rowpact_"
 # SQL cannot read a table's properties, but information_schema lists its tags.
@@ -124,8 +124,23 @@ class Tables:
         alter = f"ALTER TABLE {table_name(self.ledger)}"
         return [f"{alter} CLUSTER BY (request_hash)", f"{alter} ADD COLUMNS ({FORMAT_2_COLUMNS})"]
 
+    def column_change(self, columns: Sequence[Column]) -> str:
+        """A query for what publishing these columns does to the output table."""
+        catalog, schema, table = self.output.split(".")
+        typed = (f"{each.name}:{type_of(each)}".lower() for each in columns)
+        is_lost = call(
+            "lower(column_name || ':' || translate(full_data_type, ' `', '')) NOT IN ",
+            *(long_literal(text.replace(" ", "").replace("`", "")) for text in typed),
+        )
+        return (
+            f"SELECT CASE WHEN count(*) = 0 THEN 'create' WHEN bool_or({is_lost}) THEN 'replace' "
+            f"WHEN count(*) < {len(columns)} THEN 'add' ELSE 'none' END "
+            f"FROM {table_name(catalog)}.information_schema.columns "
+            f"WHERE table_schema = {literal(schema)} AND table_name = {literal(table)}"
+        )
+
     def replace_output(self, properties: Mapping[str, str]) -> str:
-        """The start of a statement. It drops any other properties, so it is for new columns."""
+        """The start of a statement. It drops any other properties, since SQL cannot read them."""
         clauses = f"COMMENT {literal(self.owner_mark)}"
         if properties:
             clauses += f" {table_properties(properties)}"

@@ -81,7 +81,8 @@ def forget(
     left += [f"{sink} shares the ledger: forget the rows there too." for sink in tables.other_sinks]
     left.append(
         "The tables' history and change feed hold the rows until VACUUM removes their old files, "
-        "and Unity Catalog keeps a dropped work table for 7 days."
+        "and Unity Catalog keeps a dropped work table for 7 days. The statistics in a table's log "
+        "may hold the start of a value until the log expires, after 30 days by default."
     )
     return Forgotten(erased, left)
 

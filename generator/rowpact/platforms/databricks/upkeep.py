@@ -9,10 +9,20 @@ from rowpact.runtime.spark.merging import Merge
 from rowpact.runtime.spark.readers import matches
 from rowpact.runtime.spark.record import Record, reshaped_counts
 from rowpact.runtime.spark.rows import request_hash
-from rowpact.runtime.spark.sql import call, literal, message
+from rowpact.runtime.spark.sql import call, literal, long_literal, message, table_name
+
+KEEPS_PROPERTIES = Gate(
+    "_change <> 'replace' OR :allow_shrink = 'true'",
+    long_literal(
+        "a column is dropped or retyped: copy the TBLPROPERTIES to `properties`, "
+        "and use --allow-shrink"
+    ),
+)
 
 
 class Upkeep:
+    keeps_properties = KEEPS_PROPERTIES
+
     def __init__(self, batch: Batch) -> None:
         job = batch.job
         self.tables, self.limits = batch.tables, batch.limits
@@ -24,6 +34,15 @@ class Upkeep:
         if version := contract_version(job):
             self.merge = Merge(self.tables, job.input, job.output, version, "_started")
         self.counts = {}
+        # The table of calls is still empty, so it stands in for an output that is not there.
+        nothing, output = (
+            literal(self.tables.work("calls")),
+            literal(table_name(self.tables.output)),
+        )
+        published = (
+            f"(SELECT count(*) FROM IDENTIFIER(IF(_change = 'create', {nothing}, {output})))"
+        )
+        self.rows_before = self.record.rows_before("0" if batch.shares else published)
         if batch.shares:
             self.counts = reshaped_counts(f"SELECT count(*) FROM {batch.rows[0].name}")
 

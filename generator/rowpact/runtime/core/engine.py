@@ -29,6 +29,9 @@ CONTEXT_LIMIT = re.compile(
     r"|`inputs` (must have less than|tokens \+)|the prompt has [0-9,]+ tokens",
     re.IGNORECASE,
 )
+NO_CREDIT = re.compile(
+    r"credit balance|insufficient[ _](quota|balance|credit|funds)", re.IGNORECASE
+)
 RATE_LIMIT = re.compile(r"rate[ _-]?limit|per[ _]min", re.IGNORECASE)
 
 

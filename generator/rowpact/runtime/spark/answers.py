@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from ..core.columns import Column
 from ..core.cost import Price
-from ..core.engine import Format
+from ..core.engine import NO_CREDIT, Format
 from ..core.steps import THINKING_CLOSES, THINKING_OPENS, WHITE_SPACE
 from .contract import Check, checks, first_problem, value
 from .readers import Answered, Reader, Stored, marked_json
@@ -20,6 +20,11 @@ Columns = dict[str, str]
 # The wordings in core.engine.CONTEXT_LIMIT that hosted models use. Any other error is asked again.
 CONTEXT_LIMIT = literal(
     r"(?i)(maximum|exceed.{0,30}) context (length|window)|(prompt|input) (token count \(|is too long)"
+)
+# Errors for which the account or the set-up is to blame, and no row.
+NOT_THE_ROW = long_literal(
+    rf"(?i){NO_CREDIT.pattern}|permission_denied|endpoint_not_found|resource_does_not_exist"
+    r"|(http|code)\W+40[12]\b"
 )
 WITHHELD = "withheld: it may quote a sensitive column"
 ENVELOPE_FIELD = "answer"
@@ -129,8 +134,17 @@ def outcome(step: ModelStep) -> Columns:
     error = "_error"
     if step.sensitive:  # The first wording matches CONTEXT_LIMIT, so later runs trust it.
         too_long = (is_too_long, "'the prompt is too long'")
-        error = case([too_long, ("_error IS NOT NULL", literal(WITHHELD))])
+        shut_out = (
+            blames_no_row("_error", "_request"),
+            f"regexp_extract(_error, {NOT_THE_ROW}, 0)",
+        )
+        error = case([too_long, shut_out, ("_error IS NOT NULL", literal(WITHHELD))])
     return {"status": case(branches, whole), "answer": call("coalesce", error, "_whole", "_raw")}
+
+
+def blames_no_row(error: str, prompt: str) -> str:
+    """A phrase that the prompt holds too may be an echo. So is no phrase, which is ''."""
+    return f"NOT contains(lower({prompt}), lower(regexp_extract({error}, {NOT_THE_ROW}, 0)))"
 
 
 def is_complete(answer: str) -> str:

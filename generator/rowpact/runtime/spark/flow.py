@@ -27,6 +27,7 @@ from .stages import (
 
 
 class FlowRun(Run):
+    is_reshaped = True
     is_live = IS_LIVE
 
     def __init__(self, spark: SparkSession, job: Job, shares: Sequence[Share]) -> None:

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from ..core.gate import CALLS_TO_JUDGE, SHRINK_FROM_ROWS, TRIAL_CALLS, trial_allowance
-from .answers import ModelStep
+from .answers import ModelStep, blames_no_row
 from .sql import literal, message
 
 DOWN_AFTER_CALLS = 10  # If this many new calls all fail, the endpoint is to blame.
@@ -20,6 +20,16 @@ class Gate(NamedTuple):
 
 
 NOT_EMPTY = Gate("_rows > 0", literal("the source has no rows, and allow_empty is not set"))
+
+
+def check_account(calls: str) -> str:
+    """An account that runs dry late in a run fails too few rows for any share to show it."""
+    why = "'the account or the endpoint is at fault. One says: ' || _reject.detail"
+    is_shut_out = blames_no_row("_reject.detail", "coalesce(_prompt, '')")
+    return (
+        f"SELECT raise_error({why}) FROM result JOIN {calls} ON _hash = _reject.request_hash "
+        f"WHERE _reject.reason = 'model_error' AND {is_shut_out}"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from pyspark.sql import DataFrame
 
 from ..core.columns import Column
+from .gates import check_account
 from .merging import Merge
 from .session import Session, stop_unless
-from .sql import literal, table_name
+from .sql import literal, name, table_name
 from .tables import (
     CHECKSUM,
 )
@@ -24,9 +25,12 @@ class Output:
             started = session.record.started
             self.merge = Merge(self.tables, self.job.input, self.job.output, version, started)
 
-    def check_size(self, rows: DataFrame) -> int:
+    def check_size(self, rows: DataFrame, is_reshaped: bool) -> int:
         """Count the source, and stop if it is empty or has shrunk too much."""
-        before = self.spark.sql(self.session.record.rows_before())
+        published = "0"
+        if not (self.merge or is_reshaped) and self._has_output():
+            published = f"(SELECT count(*) FROM {self.output})"
+        before = self.spark.sql(self.session.record.rows_before(published))
         total = rows.count()
         counts = before.selectExpr("*", f"{total} AS _rows")
         allow_shrink = None if self.merge else literal(self.session.options.allow_shrink)
@@ -54,6 +58,7 @@ class Output:
         else:
             rejects = rows.where("_reject IS NOT NULL").select("_reject.*")
             rejects.write.insertInto(self.rejects, overwrite=True)
+        execute(check_account(self.calls))
         self._check_rejects(rows, counts_rows=not check_rows)
         if check_rows:
             check_rows()
@@ -83,12 +88,16 @@ class Output:
 
     def _write_output(self, good: DataFrame) -> None:
         old = self.spark.table(self.output) if self._has_output() else None
-        if old is None or old.dtypes != good.dtypes:
+        if old is None:
             self.session.execute(
                 f"{self.tables.replace_output(self.job.properties)} SELECT * FROM good_rows"
             )
-        elif old.selectExpr(CHECKSUM).first() != good.selectExpr(CHECKSUM).first():
-            good.write.insertInto(self.output, overwrite=True)
+        elif sorted(old.dtypes) != sorted(good.dtypes):  # Unlike REPLACE, this keeps properties.
+            good.write.mode("overwrite").option("overwriteSchema", True).saveAsTable(self.output)
+        else:
+            good = good.selectExpr(*map(name, old.columns))  # job.sql adds a column at the end.
+            if old.selectExpr(CHECKSUM).first() != good.selectExpr(CHECKSUM).first():
+                good.write.insertInto(self.output, overwrite=True)
 
     def _has_output(self) -> bool:
         return self.spark.catalog.tableExists(self.output)

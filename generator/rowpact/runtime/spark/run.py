@@ -74,6 +74,7 @@ class Run:
     """Entering a run records it, and checks and prepares the job's tables. Leaving it tidies up."""
 
     is_live = "_reject IS NULL"
+    is_reshaped = False  # Whether steps change the number of rows.
 
     def __init__(self, spark: SparkSession, job: Job) -> None:
         self.spark, self.job, self.tables = spark, job, job.tables
@@ -134,7 +135,7 @@ class Run:
         """Stop before any call if the source is empty or has shrunk, or the contract has broken."""
         if self.output.merge:
             self.session.execute(*self.output.merge.check_contract())
-        self.rows_in = self.output.check_size(rows)
+        self.rows_in = self.output.check_size(rows, self.is_reshaped)
 
     def new_calls(self, step: ModelStep, prompts: DataFrame) -> Iterator[DataFrame]:
         return self.ledger.new_calls(step, prompts)

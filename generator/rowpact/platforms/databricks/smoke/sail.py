@@ -23,7 +23,8 @@ ONLY_METADATA = re.compile(
     r"COMMENT ON |DESCRIBE TABLE good_rows|REORG |ALTER TABLE\s+\S+\s+(?:CLUSTER|ALTER|SET)\s"
 )
 DELETE = re.compile(r"DELETE FROM\s+(?P<table>\S+)\s+WHERE\s")
-BY_NAME = re.compile(r"INSERT INTO\s+(?P<table>\S+)\s+BY\s+NAME\s")
+BY_NAME = re.compile(r"INSERT (?P<how>INTO|OVERWRITE)\s+(?P<table>\S+)\s+BY\s+NAME\s")
+EVOLVING = re.compile(r"INSERT WITH SCHEMA EVOLUTION OVERWRITE (?P<table>\S+) BY NAME ")
 ADD_COLUMNS = re.compile(r"ALTER TABLE (?P<table>\S+) ADD COLUMNS \((?P<columns>.*)\)")
 CREATED_ONCE = re.compile(r"CREATE TABLE IF NOT EXISTS\s+(?P<table>\S+)")
 REPLACED = re.compile(
@@ -90,6 +91,9 @@ class SailDialect:
             return None
         if (found := CREATED_ONCE.match(statement)) and self._exists(found["table"]):
             return None  # Sail would compare its columns.
+        if found := EVOLVING.match(statement):
+            writer = self._run(statement[found.end() :]).write.mode("overwrite")
+            return writer.option("overwriteSchema", True).saveAsTable(found["table"])
         return self._run(self._reworded(statement))
 
     def _reworded(self, statement: str) -> str:
@@ -103,7 +107,9 @@ class SailDialect:
             given = self._run(query).columns
             columns = self.sql(f"SELECT * FROM {found['table']}").columns
             values = (name(c) if c in given else f"NULL AS {name(c)}" for c in columns)
-            return f"INSERT INTO {found['table']} SELECT {', '.join(values)} FROM ({query})"
+            return (
+                f"INSERT {found['how']} {found['table']} SELECT {', '.join(values)} FROM ({query})"
+            )
         if found := DELETE.match(statement):  # Its own takes only the simplest conditions.
             match = f"USING (SELECT 1 AS _one) AS one ON {statement[found.end() :]}"
             return f"MERGE INTO {found['table']} {match} WHEN MATCHED THEN DELETE"

@@ -41,8 +41,8 @@ SET_TAG = re.compile(r"ALTER TABLE\s+(\S+)\s+SET\s+TAGS\s*\(\s*'(\w+)'\s+=\s+'(\
 FACTS = {
     "tables": ("table_schema", "table_name", "comment"),
     "table_tags": ("schema_name", "table_name", "tag_name", "tag_value"),
+    "columns": ("table_schema", "table_name", "column_name", "full_data_type"),
 }
-COLUMN_FACTS = {"columns": ("table_schema", "table_name", "column_name", "full_data_type")}
 
 
 class LocalWorkspace:
@@ -89,7 +89,7 @@ class LocalWorkspace:
 
         tables, run_id = Tables.of(job), uuid.uuid4().hex
         described = (*tables.written, f"{tables.output}{WORK_INFIX}uses")
-        self.describe_tables(described, with_columns=job.target.sink.mode == "merge")
+        self.describe_tables(described)
         parameters = default_parameters(job) | given_parameters(RunOptions(**options))
         parameters["run_id"] = run_id
         records = Records(job, self.rows)
@@ -148,25 +148,23 @@ class LocalWorkspace:
         result = self.sql(bound(statement, parameters))
         return result.collect() if statement.startswith(("SELECT", "WITH", "SHOW")) else []
 
-    def describe_tables(self, tables: Sequence[str], with_columns: bool = False) -> None:
+    def describe_tables(self, tables: Sequence[str]) -> None:
         """Put these tables in information_schema, which only Unity Catalog has."""
-        views = FACTS | COLUMN_FACTS if with_columns else FACTS
         catalogs: dict[str, dict[str, list[tuple[str, ...]]]] = {}
         for table in tables:
             self._create_schema(table)
             catalog, schema, short = table.split(".")
-            facts = catalogs.setdefault(catalog, {view: [] for view in views})
+            facts = catalogs.setdefault(catalog, {view: [] for view in FACTS})
             if not self.exists(table):
                 self.tags.pop(table_name(table), None)
                 continue
             facts["tables"].append((schema, short, self._comment(table)))
-            if with_columns:
-                types = self.spark.table(table_name(table)).dtypes
-                facts["columns"] += [(schema, short, *column) for column in types]
+            types = self.spark.table(table_name(table)).dtypes
+            facts["columns"] += [(schema, short, *column) for column in types]
             tags = self.tags.get(table_name(table), {})
             facts["table_tags"] += [(schema, short, *tag) for tag in tags.items()]
         for catalog, facts in catalogs.items():
-            for view, names in views.items():
+            for view, names in FACTS.items():
                 rows = [dict(zip(names, row, strict=True)) for row in facts[view]]
                 columns = [Column(name, "string") for name in names]
                 self.load(f"{catalog}.information_schema.{view}", columns, rows)

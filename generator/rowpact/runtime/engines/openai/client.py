@@ -10,7 +10,7 @@ from urllib.parse import urljoin
 from urllib3.exceptions import HTTPError, InvalidHeader, ReadTimeoutError, SSLError
 from urllib3.util import Retry, Timeout
 
-from ...core.engine import CONTEXT_LIMIT, RunStopped, Unavailable, names_context_limit
+from ...core.engine import CONTEXT_LIMIT, NO_CREDIT, RunStopped, Unavailable, names_context_limit
 from .connections import connections_to
 from .credentials import Credentials
 from .pacing import Pacer
@@ -22,9 +22,6 @@ LONGEST_RETRY_AFTER = 600
 LARGEST_REPLY_BYTES = 64 * 2**20
 ERROR_BYTES_READ, ERROR_CHARACTERS_SHOWN = 4000, 400
 
-NO_CREDIT = re.compile(
-    r"credit balance|insufficient[ _](quota|balance|credit|funds)", re.IGNORECASE
-)
 WANTS_OTHER_LIMIT = re.compile(
     r"use\W+max_completion_tokens|max_tokens\W[^.,{}]{0,30}(not (supported|allowed)|unsupported)"
     r"|(unsupported|unknown|unrecognized)[\w ]{0,30}\W+max_tokens",
