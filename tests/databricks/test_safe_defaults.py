@@ -92,12 +92,16 @@ def test_a_first_merge_prunes_no_answer_of_the_rows_that_were_replaced(job):
 
 def test_a_first_merge_prunes_no_entry_of_format_1(job):
     restore(job)
-    assert job.resolved().target.source.where is None
     entries, job.target["sink"]["mode"] = len(job.ledger), "merge"
     job.workspace.spark_sql(f"DROP TABLE {job.schema}.visits")
     job.workspace.spark_sql(f"DROP TABLE {job.schema}.visits_rejects")
     job.target["source"]["where"] = "id = 0"
     assert (job.run(prune=True), len(job.ledger)) == ([], entries)
+    # Format 1 does not say which other rows share the answers that row 0 now gives up.
+    job.answer, job.spec["quality"] = lambda request: "unsure", {"max_reject_rate": 1}
+    job.spec["steps"][0]["prompt"] += "!"
+    calls = len(job.run(prune=True))
+    assert (calls > 0, len(job.ledger)) == (True, entries + calls)
 
 
 def test_no_current_file_holds_a_forgotten_row(job):

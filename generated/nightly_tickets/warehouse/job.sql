@@ -266,10 +266,10 @@ WHEN MATCHED AND _entry.version > 1 AND _entry.request_hash NOT IN (_hash, _hash
   _entry.step NOT IN ('route'), _step, step), source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids);
 MERGE INTO prod.support.teams_ledger USING (SELECT request_hash AS _unused FROM prod.support.teams_ledger
   WHERE :prune = 'true' EXCEPT SELECT explode(hashes) FROM prod.support.teams__rowpact_uses EXCEPT SELECT request_hash
-  FROM (SELECT request_hash, asked_at, explode_outer(source_rows) AS row_id FROM prod.support.teams_ledger) AS served
-  LEFT JOIN (SELECT row_id, min(used_at) AS used_at FROM prod.support.teams__rowpact_uses
-    GROUP BY row_id) AS noted USING (row_id)
-  WHERE used_at IS NULL OR asked_at > used_at) AS unused ON request_hash = _unused WHEN MATCHED THEN DELETE;
+  FROM (SELECT request_hash, asked_at, model, explode_outer(source_rows) AS row_id
+    FROM prod.support.teams_ledger) AS served LEFT JOIN (SELECT row_id, min(used_at) AS used_at
+    FROM prod.support.teams__rowpact_uses GROUP BY row_id) AS noted USING (row_id) WHERE used_at IS NULL
+  OR asked_at > used_at OR model IS NULL) AS unused ON request_hash = _unused WHEN MATCHED THEN DELETE;
 -- Finish the record. Its tokens are estimates.
 MERGE INTO prod.support.teams_runs USING (WITH events AS (SELECT step, 'call' AS event, tokens_in, tokens_out
     FROM prod.support.teams_ledger WHERE asked_at >= _started UNION ALL SELECT _step, 'request', 0, 0

@@ -137,16 +137,17 @@ class Merge:
         ]
 
     def needed_hashes(self) -> list[str]:
-        """What the rows' last runs used, and any entry that is newer than a note on its rows."""
+        """What the rows' last runs used, and any entry that is newer than a note on its rows.
+
+        An entry with no `model` began in format 1, so it may serve rows that it does not name.
+        """
         uses, ledger = self.tables.notes("uses"), table_name(self.tables.ledger)
-        served = (
-            f"SELECT request_hash, asked_at, explode_outer(source_rows) AS row_id FROM {ledger}"
-        )
+        served = f"SELECT request_hash, asked_at, model, explode_outer(source_rows) AS row_id FROM {ledger}"
         noted = f"SELECT row_id, min(used_at) AS used_at FROM {uses} GROUP BY row_id"
         return [
             f"SELECT explode(hashes) FROM {uses}",
             f"SELECT request_hash FROM ({served}) AS served LEFT JOIN ({noted}) AS noted "
-            "USING (row_id) WHERE used_at IS NULL OR asked_at > used_at",
+            "USING (row_id) WHERE used_at IS NULL OR asked_at > used_at OR model IS NULL",
         ]
 
     @property
