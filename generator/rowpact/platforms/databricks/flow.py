@@ -193,7 +193,7 @@ def _rows(job: DatabricksJob) -> Iterator[Rows]:
         kept += _provenance(job, index)
         is_stored = not any(column.sensitive for column in (*kept, *held))
         if index < len(job.stages):
-            purpose = f"before_{job.stages[index].name.lower()}"
+            purpose = f"for_{job.stages[index].name.lower()}"
         else:
             purpose, published = "rows", {column.name for column in job.output}
             kept = [column for column in kept if column.key or column.name in published]
