@@ -152,14 +152,13 @@ def test_the_code_is_short_and_opens_with_the_prompt_and_the_call(tmp_path):
         assert max(map(len, found)) <= 120
         return found
 
-    assert (len(lines(PLATFORMS[0])) <= 265, len(lines(PLATFORMS[1])) <= 150) == (True, True)
+    assert len(lines(PLATFORMS[0])) <= 260
+    assert len(lines(PLATFORMS[1])) <= 150
     job.spec["steps"], job.spec["input"]["id"]["type"] = steps[:1], "integer"
     sql = lines(PLATFORMS[0])
     assert len(sql) <= 197
     assert all(text in "".join(sql[:45]) for text in (steps[0]["system"], "ai_query("))
     assert not re.search(r"OVER \((?!PARTITION)", " ".join(sql))
-    if len(sql) > 170:
-        pytest.xfail(f"with the run record, one step takes {len(sql)} lines, and the aim is 170")
 
 
 @pytest.mark.parametrize(

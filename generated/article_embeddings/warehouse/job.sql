@@ -19,7 +19,7 @@ ALTER TABLE main.help.article_embeddings_runs SET TAGS ('rowpact_job' = 'article
 INSERT INTO main.help.article_embeddings_runs BY NAME
 SELECT :run_id AS id, 'article_embeddings.warehouse' AS pipeline, 'started' AS status, _started AS started_at;
 -- Read the source, and check each row. A bad row stays in the flow, with its _reject set.
-CREATE OR REPLACE TABLE main.help.article_embeddings__rowpact_before_index AS WITH typed AS (
+CREATE OR REPLACE TABLE main.help.article_embeddings__rowpact_for_index AS WITH typed AS (
   SELECT string(`id`) AS `id`, string(`title`) AS `title`, string(`body`) AS `body`,
   to_json(struct(`id`, `title`, `body`)) AS _found, CASE WHEN `id` IS NULL THEN 'id is missing'
     WHEN `title` IS NULL THEN 'title is missing' WHEN `body` IS NULL THEN 'body is missing' WHEN count(*) OVER (
@@ -37,7 +37,7 @@ DECLARE OR REPLACE _n = 0; DECLARE OR REPLACE _sql STRING; DECLARE OR REPLACE _r
 -- Step index: the prompt and the call. Reading entries_index pays for one chunk, and gives its ledger entries.
 CREATE OR REPLACE TEMPORARY VIEW prompts_index AS SELECT *, CASE WHEN _reject IS NULL THEN concat(
     `title`, '\n\n', left(`body`, 20000)
-) END AS _request FROM main.help.article_embeddings__rowpact_before_index;
+) END AS _request FROM main.help.article_embeddings__rowpact_for_index;
 CREATE OR REPLACE TEMPORARY VIEW entries_index AS WITH asked AS (
   SELECT *, to_json(named_struct('r', ai_query('system.ai.gte-large-en', _prompt, failOnError => false))) AS _reply
   FROM calls WHERE _step = 'index' AND _chunk = _n),
@@ -75,7 +75,7 @@ SELECT assert_true(_rows >= 0.5 * _before OR _before < 100 OR _rows = 0 OR :allo
   assert_true(_rows > 0, 'the source has no rows, and allow_empty is not set'),
   assert_true(_change <> 'replace' OR :allow_shrink = 'true',
   'a column is dropped or retyped: copy the TBLPROPERTIES to `properties`, and use --allow-shrink')
-FROM (SELECT count(*) AS _rows FROM main.help.article_embeddings__rowpact_before_index), (
+FROM (SELECT count(*) AS _rows FROM main.help.article_embeddings__rowpact_for_index), (
   SELECT coalesce(max_by(rows_in, started_at), (SELECT count(*) FROM IDENTIFIER(IF(_change = 'create',
       'main.help.article_embeddings__rowpact_calls', 'main.help.article_embeddings')))) AS _before
   FROM main.help.article_embeddings_runs WHERE status = 'succeeded');
@@ -101,8 +101,7 @@ said AS (SELECT *, _entry.answer AS _answer, btrim(IF(regexp_extract(_entry.answ
   LEFT JOIN (SELECT * FROM entries WHERE _rank = 1) USING (_step, _hash))
 SELECT *, IF(_entry.status = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated',
   coalesce(_entry.status, 'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
-      '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
-FROM said;
+      '\\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text FROM said;
 -- Check each answer against the contract.
 CREATE OR REPLACE TEMPORARY VIEW verdicts_index AS
 SELECT _hash, _status, _answer, try_cast(_vector AS ARRAY<FLOAT>) AS `embedding`, CASE
@@ -118,9 +117,8 @@ FROM (SELECT *, from_json(_answer, 'ARRAY<FLOAT>') AS _vector FROM answers WHERE
 -- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 10 more.
 INSERT INTO main.help.article_embeddings__rowpact_calls WITH retried AS (
   SELECT request_hash FROM main.help.article_embeddings_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers
-  WHERE _step = 'index' AND (coalesce(_entry.status, 'model_error') = 'model_error' OR _hash IN (SELECT *
-      FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'index'
+  AND (_status = 'model_error' OR _hash IN (SELECT * FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
 SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 10)
 FROM needed LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
 SELECT assert_true(count(*) <= 100000, 'step index needs ' || count(*) || ' new calls, and max_calls is 100000'
@@ -158,26 +156,29 @@ FROM (SELECT 'rows' AS what, _reject.reason, _reject.detail FROM result
     SELECT DISTINCT _reject.request_hash AS _hash, _reject.reason, _reject.detail FROM result) AS bad USING (_hash)
   WHERE reason IS NULL OR NOT _is_repeat) GROUP BY what;
 -- Publish in one commit. Only a dropped or retyped column replaces the table, and equal rows leave it as it is.
-CREATE OR REPLACE TEMPORARY VIEW good_rows AS SELECT `id`, `title`, `body`, `embedding` FROM result
-WHERE _reject IS NULL;
+CREATE OR REPLACE TEMPORARY VIEW good AS SELECT `id`, `title`, `body`, `embedding` FROM result WHERE _reject IS NULL;
 CREATE TABLE IF NOT EXISTS main.help.article_embeddings
-  COMMENT 'Written by rowpact job article_embeddings.' AS TABLE good_rows;
+  COMMENT 'Written by rowpact job article_embeddings.' AS TABLE good;
 EXECUTE IMMEDIATE CASE _change
   WHEN 'replace' THEN 'CREATE OR REPLACE TABLE main.help.article_embeddings COMMENT \'Written by rowpact job '
   'article_embeddings.\' AS'
   WHEN 'add' THEN 'INSERT WITH SCHEMA EVOLUTION OVERWRITE main.help.article_embeddings BY NAME' ELSE 'DESCRIBE' END
-  || ' TABLE good_rows';
+  || ' TABLE good';
 SET VAR _sql = IF((SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM (SELECT `id`, `title`, `body`,
       `embedding` FROM main.help.article_embeddings)) <=> (SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*))))
-    FROM good_rows), 'DESCRIBE', 'INSERT OVERWRITE main.help.article_embeddings BY NAME');
-EXECUTE IMMEDIATE _sql || ' TABLE good_rows';
+    FROM good), 'DESCRIBE', 'INSERT OVERWRITE main.help.article_embeddings BY NAME');
+EXECUTE IMMEDIATE _sql || ' TABLE good';
 ALTER TABLE main.help.article_embeddings SET TAGS ('rowpact_job' = 'article_embeddings');
 COMMENT ON TABLE main.help.article_embeddings IS 'Embed help articles with GTE, for vector search.';
 -- Note in each entry the rows that reused it, and with prune delete the entries that none needs.
-MERGE INTO main.help.article_embeddings_ledger USING (SELECT * FROM answers WHERE _entry.version = 1
-  OR size(array_except(_row_ids, _entry.source_rows)) > 0) AS reused ON request_hash = _entry.request_hash WHEN MATCHED
-  THEN UPDATE SET version = 2, request_hash = IF(status = 'ok', _hash, _hashes[1]), fingerprint = _fingerprint,
-  values_hash = _values, source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids);
+SET VAR _ready = (SELECT count(*) = 0 FROM (SELECT *, explode(_hashes) AS _filed
+    FROM main.help.article_embeddings__rowpact_requests) JOIN main.help.article_embeddings_ledger
+  ON request_hash = _filed WHERE version = 1 OR size(array_except(_row_ids, source_rows)) > 0);
+MERGE INTO main.help.article_embeddings_ledger USING (SELECT * FROM answers
+  WHERE NOT _ready AND (_entry.version = 1 OR size(array_except(_row_ids, _entry.source_rows)) > 0)) AS reused
+  ON request_hash = _entry.request_hash WHEN MATCHED THEN UPDATE SET version = 2,
+  request_hash = IF(status = 'ok', _hash, _hashes[1]), fingerprint = _fingerprint, values_hash = _values,
+  source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids);
 MERGE INTO main.help.article_embeddings_ledger USING (SELECT request_hash AS _unused
   FROM main.help.article_embeddings_ledger WHERE :prune = 'true' EXCEPT SELECT explode(_hashes)
   FROM main.help.article_embeddings__rowpact_requests) AS unused ON request_hash = _unused WHEN MATCHED THEN DELETE;
@@ -187,10 +188,10 @@ MERGE INTO main.help.article_embeddings_runs USING (WITH events AS (SELECT step,
     FROM main.help.article_embeddings__rowpact_requests), steps AS (SELECT step AS name,
     count_if(event = 'call') AS calls, count_if(event = 'request') AS requests, sum(tokens_in) AS tokens_in,
     sum(tokens_out) AS tokens_out FROM events GROUP BY step) SELECT (SELECT to_json(collect_list(struct(*)))
-    FROM steps) AS _steps, (SELECT count(*) FROM result) AS _rows_in, (SELECT count(*) FROM good_rows) AS _rows_out, (
+    FROM steps) AS _steps, (SELECT count(*) FROM result) AS _rows_in, (SELECT count(*) FROM good) AS _rows_out, (
     SELECT to_json(collect_list(struct(*))) FROM (SELECT _reject.step, _reject.reason, count(*) AS total FROM result
       WHERE _reject IS NOT NULL GROUP BY 1, 2)) AS _rejected) AS figures ON id = :run_id AND started_at = _started
 WHEN MATCHED THEN UPDATE SET status = 'succeeded', ended_at = now(), steps = _steps, rows_in = _rows_in,
   rows_out = _rows_out, rejected = _rejected;
 DROP TABLE main.help.article_embeddings__rowpact_calls; DROP TABLE main.help.article_embeddings__rowpact_requests;
-DROP TABLE main.help.article_embeddings__rowpact_before_index; DROP TABLE main.help.article_embeddings__rowpact_rows;
+DROP TABLE main.help.article_embeddings__rowpact_for_index; DROP TABLE main.help.article_embeddings__rowpact_rows;

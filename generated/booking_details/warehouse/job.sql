@@ -19,7 +19,7 @@ ALTER TABLE main.restaurant.booking_details_runs SET TAGS ('rowpact_job' = 'book
 INSERT INTO main.restaurant.booking_details_runs BY NAME
 SELECT :run_id AS id, 'booking_details.warehouse' AS pipeline, 'started' AS status, _started AS started_at;
 -- Read the source, and check each row. A bad row stays in the flow, with its _reject set.
-CREATE OR REPLACE TABLE main.restaurant.booking_details__rowpact_before_extract AS WITH typed AS (
+CREATE OR REPLACE TABLE main.restaurant.booking_details__rowpact_for_extract AS WITH typed AS (
   SELECT try_cast(`id` AS BIGINT) AS `id`, string(`text`) AS `text`, to_json(struct(`id`, `text`)) AS _found, CASE
     WHEN nullif(string(`id`), 'NaN') IS NULL THEN 'id is missing'
     WHEN NOT coalesce(try_cast(`id` AS BIGINT) = try_cast(string(`id`) AS DECIMAL(38, 19)), FALSE) OR typeof(
@@ -46,7 +46,7 @@ CREATE OR REPLACE TEMPORARY VIEW prompts_extract AS SELECT *, CASE WHEN _reject 
     '{"people": 5, "slot": {"day": "Sunday", "time": "1pm"}, "wishes": ["near the window"]}\n\n'
     'Request: Could you fit in two people?\n'
     '{"people": 2, "slot": {"day": null, "time": null}, "wishes": []}\n\nRequest: ', `text`
-) END AS _request FROM main.restaurant.booking_details__rowpact_before_extract;
+) END AS _request FROM main.restaurant.booking_details__rowpact_for_extract;
 CREATE OR REPLACE TEMPORARY VIEW entries_extract AS WITH asked AS (
   SELECT *, to_json(named_struct('r', ai_query('system.ai.meta-llama-3-3-70b-instruct', _prompt, failOnError => false,
       modelParameters => named_struct('max_tokens', 96, 'temperature', 0.0D), responseFormat =>
@@ -54,8 +54,8 @@ CREATE OR REPLACE TEMPORARY VIEW entries_extract AS WITH asked AS (
       '{"people": {"type": ["number", "null"]}, "slot": {"type": "object", "properties": {"day": {"type": '
       '["string", "null"]}, "time": {"type": ["string", "null"]}}, "required": ["day", "time"], '
       '"additionalProperties": false}, "wishes": {"type": "array", "items": {"type": "string"}}}, "required": '
-      '["people", "slot", "wishes"], "additionalProperties": false}, "strict": true}}'))) AS _reply
-  FROM calls WHERE _step = 'extract' AND _chunk = _n),
+      '["people", "slot", "wishes"], "additionalProperties": false}, "strict": true}}'))) AS _reply FROM calls
+  WHERE _step = 'extract' AND _chunk = _n),
 parts AS (SELECT *, coalesce(get_json_object(_reply, '$.r.result'), get_json_object(_reply, '$.r.response'),
     IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw, nullif(coalesce(get_json_object(
       _reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')), '') AS _error FROM asked),
@@ -68,7 +68,7 @@ SELECT 2, _step,
   IF(status = 'ok' AND (_step NOT IN ('extract') OR try_parse_json(btrim(regexp_replace(btrim(IF(regexp_extract(answer,
       '(\\A\\s*(?:<think>|<\\|channel>thought)|</think>|<channel\\|>)|\\A\\s*[{`]|<think>|<\\|channel>thought', 1) = '',
       answer, regexp_replace(answer, '(?s)\\A.*?(</think>|<channel\\|>)', '')), ' \t\r\n'),
-      '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n')) IS NOT NULL), _hash,
+      '\\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n')) IS NOT NULL), _hash,
   _hashes[1]), status, answer, now(), '4f6761d2.d8847fa9.6f224297.916a2d40.8b45d50f', _values, _row_ids,
   ceil(length(_prompt) / 4), ceil(length(_raw) / 4), 'system.ai.meta-llama-3-3-70b-instruct' AS model,
   array('main.restaurant.booking_details') FROM outcomes;
@@ -97,7 +97,7 @@ SELECT assert_true(_rows >= 0.5 * _before OR _before < 100 OR _rows = 0 OR :allo
   assert_true(_rows > 0, 'the source has no rows, and allow_empty is not set'),
   assert_true(_change <> 'replace' OR :allow_shrink = 'true',
   'a column is dropped or retyped: copy the TBLPROPERTIES to `properties`, and use --allow-shrink')
-FROM (SELECT count(*) AS _rows FROM main.restaurant.booking_details__rowpact_before_extract), (
+FROM (SELECT count(*) AS _rows FROM main.restaurant.booking_details__rowpact_for_extract), (
   SELECT coalesce(max_by(rows_in, started_at), (SELECT count(*) FROM IDENTIFIER(IF(_change = 'create',
       'main.restaurant.booking_details__rowpact_calls', 'main.restaurant.booking_details')))) AS _before
   FROM main.restaurant.booking_details_runs WHERE status = 'succeeded');
@@ -123,8 +123,7 @@ said AS (SELECT *, _entry.answer AS _answer, btrim(IF(regexp_extract(_entry.answ
   LEFT JOIN (SELECT * FROM entries WHERE _rank = 1) USING (_step, _hash))
 SELECT *, IF(_entry.status = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated',
   coalesce(_entry.status, 'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
-      '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
-FROM said;
+      '\\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text FROM said;
 -- Check each answer against the contract.
 CREATE OR REPLACE TEMPORARY VIEW verdicts_extract AS SELECT _hash, _status, _answer,
   try_cast(substring_index(get_json_object(_json, '$.#people'), '#', 1) AS BIGINT) AS `people`, CASE
@@ -158,9 +157,8 @@ CREATE OR REPLACE TEMPORARY VIEW verdicts_extract AS SELECT _hash, _status, _ans
 -- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 10 more.
 INSERT INTO main.restaurant.booking_details__rowpact_calls WITH retried AS (
   SELECT request_hash FROM main.restaurant.booking_details_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers
-  WHERE _step = 'extract' AND (coalesce(_entry.status, 'model_error') = 'model_error' OR _hash IN (SELECT *
-      FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'extract'
+  AND (_status = 'model_error' OR _hash IN (SELECT * FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
 SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 10)
 FROM needed LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
 SELECT assert_true(count(*) <= 100000, 'step extract needs ' || count(*) || ' new calls, and max_calls is 100000'
@@ -198,31 +196,34 @@ FROM (SELECT 'rows' AS what, _reject.reason, _reject.detail FROM result
     SELECT DISTINCT _reject.request_hash AS _hash, _reject.reason, _reject.detail FROM result) AS bad USING (_hash)
   WHERE reason IS NULL OR NOT _is_repeat) GROUP BY what;
 -- Publish in one commit. Only a dropped or retyped column replaces the table, and equal rows leave it as it is.
-CREATE OR REPLACE TEMPORARY VIEW good_rows AS SELECT `id`, `text`, `people`, `slot`, `wishes` FROM result
+CREATE OR REPLACE TEMPORARY VIEW good AS SELECT `id`, `text`, `people`, `slot`, `wishes` FROM result
 WHERE _reject IS NULL;
 CREATE TABLE IF NOT EXISTS main.restaurant.booking_details
-  COMMENT 'Written by rowpact job booking_details.' AS TABLE good_rows;
+  COMMENT 'Written by rowpact job booking_details.' AS TABLE good;
 EXECUTE IMMEDIATE CASE _change
   WHEN 'replace' THEN 'CREATE OR REPLACE TABLE main.restaurant.booking_details COMMENT \'Written by rowpact job '
   'booking_details.\' AS'
   WHEN 'add' THEN 'INSERT WITH SCHEMA EVOLUTION OVERWRITE main.restaurant.booking_details BY NAME' ELSE 'DESCRIBE' END
-  || ' TABLE good_rows';
+  || ' TABLE good';
 SET VAR _sql = IF((SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*))))
     FROM (SELECT `id`, `text`, `people`, `slot`, `wishes` FROM main.restaurant.booking_details)) <=> (
-    SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM good_rows),
-  'DESCRIBE', 'INSERT OVERWRITE main.restaurant.booking_details BY NAME'); EXECUTE IMMEDIATE _sql || ' TABLE good_rows';
+    SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM good),
+  'DESCRIBE', 'INSERT OVERWRITE main.restaurant.booking_details BY NAME'); EXECUTE IMMEDIATE _sql || ' TABLE good';
 ALTER TABLE main.restaurant.booking_details SET TAGS ('rowpact_job' = 'booking_details');
 COMMENT
   ON TABLE main.restaurant.booking_details IS 'Extract the details of restaurant booking requests as nested JSON.';
 ALTER TABLE main.restaurant.booking_details ALTER COLUMN `slot` COMMENT 'When the guests come, in their own words.';
 -- Note in each entry the rows that reused it, and with prune delete the entries that none needs.
-MERGE INTO main.restaurant.booking_details_ledger USING (SELECT * FROM answers WHERE _entry.version = 1
-  OR size(array_except(_row_ids, _entry.source_rows)) > 0) AS reused ON request_hash = _entry.request_hash
-WHEN MATCHED THEN UPDATE SET version = 2, request_hash = IF(status = 'ok'
+SET VAR _ready = (SELECT count(*) = 0 FROM (SELECT *, explode(_hashes) AS _filed
+    FROM main.restaurant.booking_details__rowpact_requests) JOIN main.restaurant.booking_details_ledger
+  ON request_hash = _filed WHERE version = 1 OR size(array_except(_row_ids, source_rows)) > 0);
+MERGE INTO main.restaurant.booking_details_ledger USING (SELECT * FROM answers
+  WHERE NOT _ready AND (_entry.version = 1 OR size(array_except(_row_ids, _entry.source_rows)) > 0)) AS reused
+  ON request_hash = _entry.request_hash WHEN MATCHED THEN UPDATE SET version = 2, request_hash = IF(status = 'ok'
   AND (_step NOT IN ('extract') OR try_parse_json(btrim(regexp_replace(btrim(IF(regexp_extract(answer,
       '(\\A\\s*(?:<think>|<\\|channel>thought)|</think>|<channel\\|>)|\\A\\s*[{`]|<think>|<\\|channel>thought', 1) = '',
       answer, regexp_replace(answer, '(?s)\\A.*?(</think>|<channel\\|>)', '')), ' \t\r\n'),
-      '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n')) IS NOT NULL), _hash,
+      '\\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n')) IS NOT NULL), _hash,
   _hashes[1]), fingerprint = _fingerprint, values_hash = _values,
   source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids);
 MERGE INTO main.restaurant.booking_details_ledger USING (SELECT request_hash AS _unused
@@ -235,10 +236,10 @@ MERGE INTO main.restaurant.booking_details_runs USING (WITH events AS (SELECT st
   steps AS (SELECT step AS name, count_if(event = 'call') AS calls, count_if(event = 'request') AS requests,
     sum(tokens_in) AS tokens_in, sum(tokens_out) AS tokens_out FROM events GROUP BY step)
   SELECT (SELECT to_json(collect_list(struct(*))) FROM steps) AS _steps, (SELECT count(*) FROM result) AS _rows_in, (
-    SELECT count(*) FROM good_rows) AS _rows_out, (SELECT to_json(collect_list(struct(*))) FROM (SELECT _reject.step,
+    SELECT count(*) FROM good) AS _rows_out, (SELECT to_json(collect_list(struct(*))) FROM (SELECT _reject.step,
       _reject.reason, count(*) AS total FROM result WHERE _reject IS NOT NULL GROUP BY 1, 2)) AS _rejected) AS figures
   ON id = :run_id AND started_at = _started WHEN MATCHED THEN UPDATE SET status = 'succeeded', ended_at = now(),
   steps = _steps, rows_in = _rows_in, rows_out = _rows_out, rejected = _rejected;
 DROP TABLE main.restaurant.booking_details__rowpact_calls; DROP TABLE main.restaurant.booking_details__rowpact_requests;
-DROP TABLE main.restaurant.booking_details__rowpact_before_extract;
+DROP TABLE main.restaurant.booking_details__rowpact_for_extract;
 DROP TABLE main.restaurant.booking_details__rowpact_rows;

@@ -68,7 +68,7 @@ def main():
         rows = spark.table("main.news.articles")
         rows = lowest(rows, JOB.input, 1000)
         rows = run.checked(rows)
-        rows = run.stored(rows, "before_summarise")
+        rows = run.stored(rows, "for_summarise")
         run.check_start(rows)
         rows = step_1_summarise(run, rows)
         rows = run.stored(rows, "rows")

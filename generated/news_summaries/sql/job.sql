@@ -19,7 +19,7 @@ ALTER TABLE main.news.summaries_runs SET TAGS ('rowpact_job' = 'news_summaries')
 INSERT INTO main.news.summaries_runs BY NAME
 SELECT :run_id AS id, 'news_summaries.sql' AS pipeline, 'started' AS status, _started AS started_at;
 -- Read the source, and check each row. A bad row stays in the flow, with its _reject set.
-CREATE OR REPLACE TABLE main.news.summaries__rowpact_before_summarise AS WITH typed AS (
+CREATE OR REPLACE TABLE main.news.summaries__rowpact_for_summarise AS WITH typed AS (
   SELECT string(`text`) AS `text`, to_json(struct(`text`)) AS _found, CASE
     WHEN `text` IS NULL THEN 'text is missing' END AS _problem
   FROM (SELECT * FROM main.news.articles ORDER BY sha2(to_json(struct(`text`)), 256) NULLS LAST LIMIT 1000) AS lowest)
@@ -36,11 +36,11 @@ DECLARE OR REPLACE _n = 0; DECLARE OR REPLACE _sql STRING; DECLARE OR REPLACE _r
 -- Step summarise: the prompt and the call. Reading entries_summarise pays for one chunk, and gives its ledger entries.
 CREATE OR REPLACE TEMPORARY VIEW prompts_summarise AS SELECT *, CASE WHEN _reject IS NULL THEN concat(
     'Summarise this article in two sentences: ', `text`
-) END AS _request FROM main.news.summaries__rowpact_before_summarise;
+) END AS _request FROM main.news.summaries__rowpact_for_summarise;
 CREATE OR REPLACE TEMPORARY VIEW entries_summarise AS WITH asked AS (
   SELECT *, to_json(named_struct('r', ai_query('system.ai.meta-llama-3-3-70b-instruct', _prompt, failOnError => false,
-      modelParameters => named_struct('max_tokens', 100, 'temperature', 0.7D)))) AS _reply
-  FROM calls WHERE _step = 'summarise' AND _chunk = _n),
+      modelParameters => named_struct('max_tokens', 100, 'temperature', 0.7D)))) AS _reply FROM calls
+  WHERE _step = 'summarise' AND _chunk = _n),
 parts AS (SELECT *, coalesce(get_json_object(_reply, '$.r.result'), get_json_object(_reply, '$.r.response'),
     IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw, nullif(coalesce(get_json_object(
       _reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')), '') AS _error FROM asked),
@@ -75,7 +75,7 @@ SELECT assert_true(_rows >= 0.5 * _before OR _before < 100 OR _rows = 0 OR :allo
   assert_true(_rows > 0, 'the source has no rows, and allow_empty is not set'),
   assert_true(_change <> 'replace' OR :allow_shrink = 'true',
   'a column is dropped or retyped: copy the TBLPROPERTIES to `properties`, and use --allow-shrink')
-FROM (SELECT count(*) AS _rows FROM main.news.summaries__rowpact_before_summarise), (SELECT coalesce(max_by(rows_in,
+FROM (SELECT count(*) AS _rows FROM main.news.summaries__rowpact_for_summarise), (SELECT coalesce(max_by(rows_in,
       started_at), (SELECT count(*) FROM IDENTIFIER(IF(_change = 'create', 'main.news.summaries__rowpact_calls',
       'main.news.summaries')))) AS _before FROM main.news.summaries_runs WHERE status = 'succeeded');
 SELECT assert_true(:prune <> 'true', '--prune would delete the answers of the rows that `limit` leaves out');
@@ -100,8 +100,7 @@ said AS (SELECT *, _entry.answer AS _answer, btrim(IF(regexp_extract(_entry.answ
   FROM main.news.summaries__rowpact_requests LEFT JOIN (SELECT * FROM entries WHERE _rank = 1) USING (_step, _hash))
 SELECT *, IF(_entry.status = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated',
   coalesce(_entry.status, 'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
-      '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
-FROM said;
+      '\\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text FROM said;
 -- Check each answer against the contract.
 CREATE OR REPLACE TEMPORARY VIEW verdicts_summarise AS SELECT _hash, _status, _answer, _text AS `response`, CASE
   WHEN _status = 'truncated' THEN 'the answer was cut off (max_tokens is 100)'
@@ -111,9 +110,8 @@ CREATE OR REPLACE TEMPORARY VIEW verdicts_summarise AS SELECT _hash, _status, _a
 -- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 1 more.
 INSERT INTO main.news.summaries__rowpact_calls WITH retried AS (
   SELECT request_hash FROM main.news.summaries_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers
-  WHERE _step = 'summarise' AND (coalesce(_entry.status, 'model_error') = 'model_error' OR _hash IN (SELECT *
-      FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'summarise'
+  AND (_status = 'model_error' OR _hash IN (SELECT * FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
 SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 1) FROM needed
 LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
 -- Ask, with one commit for each chunk. Stop if the trial is three standard deviations over max_reject_rate.
@@ -146,19 +144,22 @@ FROM (SELECT 'rows' AS what, _reject.reason, _reject.detail FROM result
     SELECT DISTINCT _reject.request_hash AS _hash, _reject.reason, _reject.detail FROM result) AS bad USING (_hash)
   WHERE reason IS NULL OR NOT _is_repeat) GROUP BY what;
 -- Publish in one commit. Only a dropped or retyped column replaces the table, and equal rows leave it as it is.
-CREATE OR REPLACE TEMPORARY VIEW good_rows AS SELECT `text`, `response` FROM result WHERE _reject IS NULL;
-CREATE TABLE IF NOT EXISTS main.news.summaries COMMENT 'Written by rowpact job news_summaries.' AS TABLE good_rows;
+CREATE OR REPLACE TEMPORARY VIEW good AS SELECT `text`, `response` FROM result WHERE _reject IS NULL;
+CREATE TABLE IF NOT EXISTS main.news.summaries COMMENT 'Written by rowpact job news_summaries.' AS TABLE good;
 EXECUTE IMMEDIATE CASE _change WHEN 'replace'
   THEN 'CREATE OR REPLACE TABLE main.news.summaries COMMENT \'Written by rowpact job news_summaries.\' AS' WHEN 'add'
-  THEN 'INSERT WITH SCHEMA EVOLUTION OVERWRITE main.news.summaries BY NAME' ELSE 'DESCRIBE' END || ' TABLE good_rows';
+  THEN 'INSERT WITH SCHEMA EVOLUTION OVERWRITE main.news.summaries BY NAME' ELSE 'DESCRIBE' END || ' TABLE good';
 SET VAR _sql = IF((SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM (SELECT `text`, `response`
-      FROM main.news.summaries)) <=> (SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM good_rows),
-  'DESCRIBE', 'INSERT OVERWRITE main.news.summaries BY NAME'); EXECUTE IMMEDIATE _sql || ' TABLE good_rows';
+      FROM main.news.summaries)) <=> (SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*))))
+    FROM good), 'DESCRIBE', 'INSERT OVERWRITE main.news.summaries BY NAME'); EXECUTE IMMEDIATE _sql || ' TABLE good';
 ALTER TABLE main.news.summaries SET TAGS ('rowpact_job' = 'news_summaries');
 COMMENT ON TABLE main.news.summaries IS 'Summarise articles, as in Databricks\' guide to batch inference.';
 -- Note in each entry the rows that reused it.
-MERGE INTO main.news.summaries_ledger USING (SELECT * FROM answers WHERE _entry.version = 1
-  OR size(array_except(_row_ids, _entry.source_rows)) > 0) AS reused ON request_hash = _entry.request_hash WHEN MATCHED
+SET VAR _ready = (SELECT count(*) = 0 FROM (SELECT *, explode(_hashes) AS _filed
+    FROM main.news.summaries__rowpact_requests) JOIN main.news.summaries_ledger ON request_hash = _filed
+  WHERE version = 1 OR size(array_except(_row_ids, source_rows)) > 0);
+MERGE INTO main.news.summaries_ledger USING (SELECT * FROM answers WHERE NOT _ready AND (_entry.version = 1 OR size(
+      array_except(_row_ids, _entry.source_rows)) > 0)) AS reused ON request_hash = _entry.request_hash WHEN MATCHED
   THEN UPDATE SET version = 2, request_hash = IF(status = 'ok', _hash, _hashes[1]), fingerprint = _fingerprint,
   values_hash = _values, source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids);
 -- Finish the record. Its tokens are estimates.
@@ -167,10 +168,10 @@ MERGE INTO main.news.summaries_runs USING (WITH events AS (SELECT step, 'call' A
     FROM main.news.summaries__rowpact_requests), steps AS (SELECT step AS name, count_if(event = 'call') AS calls,
     count_if(event = 'request') AS requests, sum(tokens_in) AS tokens_in, sum(tokens_out) AS tokens_out FROM events
     GROUP BY step) SELECT (SELECT to_json(collect_list(struct(*))) FROM steps) AS _steps, (SELECT count(*)
-    FROM result) AS _rows_in, (SELECT count(*) FROM good_rows) AS _rows_out, (SELECT to_json(collect_list(struct(*)))
+    FROM result) AS _rows_in, (SELECT count(*) FROM good) AS _rows_out, (SELECT to_json(collect_list(struct(*)))
     FROM (SELECT _reject.step, _reject.reason, count(*) AS total FROM result WHERE _reject IS NOT NULL
       GROUP BY 1, 2)) AS _rejected) AS figures ON id = :run_id AND started_at = _started
 WHEN MATCHED THEN UPDATE SET status = 'succeeded', ended_at = now(), steps = _steps, rows_in = _rows_in,
   rows_out = _rows_out, rejected = _rejected;
 DROP TABLE main.news.summaries__rowpact_calls; DROP TABLE main.news.summaries__rowpact_requests;
-DROP TABLE main.news.summaries__rowpact_before_summarise; DROP TABLE main.news.summaries__rowpact_rows;
+DROP TABLE main.news.summaries__rowpact_for_summarise; DROP TABLE main.news.summaries__rowpact_rows;

@@ -59,7 +59,7 @@ FROM (SELECT name, 'was ' || full_data_type || ' and is ' || stored_as AS change
   JOIN (SELECT * FROM prod.information_schema.columns WHERE table_schema = 'support' AND table_name = 'teams')
   ON lower(column_name) = lower(name) WHERE lower(full_data_type) <> stored_as);
 -- Read the source, and check each row. A bad row stays in the flow, with its _reject set.
-CREATE OR REPLACE TABLE prod.support.teams__rowpact_before_route AS WITH typed AS (
+CREATE OR REPLACE TABLE prod.support.teams__rowpact_for_route AS WITH typed AS (
   SELECT try_cast(`id` AS BIGINT) AS `id`, try_cast(`day` AS DATE) AS `day`, string(`text`) AS `text`,
   to_json(struct(`id`, `day`, `text`)) AS _found, CASE WHEN nullif(string(`id`), 'NaN') IS NULL THEN 'id is missing'
     WHEN NOT coalesce(try_cast(`id` AS BIGINT) = try_cast(string(`id`) AS DECIMAL(38, 19)), FALSE) OR typeof(
@@ -87,14 +87,13 @@ CREATE OR REPLACE TEMPORARY VIEW prompts_route AS SELECT *, CASE WHEN _reject IS
     'The kettle leaks from its base.\nproduct\n\nThe courier left my parcel at the wrong address.\n'
     'delivery\n\nThe headphones will not switch on.\nproduct\n\nPlease refund the fee on my last invoice.\n'
     'billing\n\n', left(`text`, 2000)
-) END AS _request FROM prod.support.teams__rowpact_before_route;
+) END AS _request FROM prod.support.teams__rowpact_for_route;
 CREATE OR REPLACE TEMPORARY VIEW entries_route AS WITH asked AS (
   SELECT *, to_json(named_struct('r', ai_query('system.ai.gemma-3-12b', _prompt, failOnError => false,
       modelParameters => named_struct('max_tokens', 18, 'temperature', 0.0D), responseFormat =>
       '{"type": "json_schema", "json_schema": {"name": "text", "schema": {"type": "object", "properties": '
       '{"answer": {"type": "string", "enum": ["billing", "delivery", "product"]}}, "required": ["answer"], '
-      '"additionalProperties": false}, "strict": true}}'))) AS _reply
-  FROM calls WHERE _step = 'route' AND _chunk = _n),
+      '"additionalProperties": false}, "strict": true}}'))) AS _reply FROM calls WHERE _step = 'route' AND _chunk = _n),
 parts AS (SELECT *, coalesce(get_json_object(_reply, '$.r.result'), get_json_object(_reply, '$.r.response'),
     IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw, nullif(coalesce(get_json_object(
       _reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')), '') AS _error FROM asked),
@@ -121,7 +120,7 @@ EXECUTE IMMEDIATE IF(_ready, 'SELECT 1', 'ALTER TABLE prod.support.teams_ledger 
   '(fingerprint STRING, values_hash STRING, source_rows ARRAY<STRING>, tokens_in INT, tokens_out INT, model '
   'STRING, sinks ARRAY<STRING>)');
 SELECT assert_true(_rows > 0, 'the source has no rows, and allow_empty is not set')
-FROM (SELECT count(*) AS _rows FROM prod.support.teams__rowpact_before_route);
+FROM (SELECT count(*) AS _rows FROM prod.support.teams__rowpact_for_route);
 SELECT assert_true(:ask_again RLIKE '\\A(?:((route)(,(route))*)?)\\z',
   format_string('ask_again is %s: name steps that have `on_change: keep`', :ask_again));
 CREATE OR REPLACE TABLE prod.support.teams__rowpact_kept (_step STRING, _hash STRING, _filed STRING) USING DELTA;
@@ -147,8 +146,7 @@ said AS (SELECT *, _entry.answer AS _answer, btrim(IF(regexp_extract(_entry.answ
   FROM prod.support.teams__rowpact_requests LEFT JOIN (SELECT * FROM entries WHERE _rank = 1) USING (_step, _hash))
 SELECT *, IF(_entry.status = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated',
   coalesce(_entry.status, 'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
-      '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
-FROM said;
+      '\\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text FROM said;
 -- Check each answer against the contract.
 CREATE OR REPLACE TEMPORARY VIEW verdicts_route AS SELECT _hash, _status, _answer, regexp_replace(lower(_text),
   '\\.\\z', '') AS `team`, CASE WHEN _status = 'truncated' THEN 'the answer was cut off (max_tokens is 8)'
@@ -178,9 +176,8 @@ MERGE INTO prod.support.teams__rowpact_kept USING (SELECT _hash AS _unfit FROM v
 -- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 10 more.
 INSERT INTO prod.support.teams__rowpact_calls WITH retried AS (
   SELECT request_hash FROM prod.support.teams_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers
-  WHERE _step = 'route' AND (coalesce(_entry.status, 'model_error') = 'model_error' OR _hash IN (SELECT *
-      FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'route'
+  AND (_status = 'model_error' OR _hash IN (SELECT * FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
 SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 10)
 FROM needed LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
 SELECT assert_true(count(*) <= 100000, 'step route needs ' || count(*) || ' new calls, and max_calls is 100000'
@@ -235,14 +232,14 @@ FROM (SELECT 'rows' AS what, _reject.reason, _reject.detail FROM result
     SELECT DISTINCT _reject.request_hash AS _hash, _reject.reason, _reject.detail FROM result) AS bad USING (_hash)
   WHERE reason IS NULL OR NOT _is_repeat) GROUP BY what;
 -- Add any new columns. Then, in one commit, replace the output of each source row that this run read.
-CREATE OR REPLACE TEMPORARY VIEW good_rows AS SELECT `id`, `day`, `text`, `team` FROM result WHERE _reject IS NULL;
+CREATE OR REPLACE TEMPORARY VIEW good AS SELECT `id`, `day`, `text`, `team` FROM result WHERE _reject IS NULL;
 INSERT OVERWRITE prod.support.teams__rowpact_contract SELECT * FROM contract;
 CREATE TABLE IF NOT EXISTS prod.support.teams (`id` BIGINT, `day` DATE, `text` STRING, `team` STRING)
   COMMENT 'Written by rowpact job nightly_tickets.';
-MERGE WITH SCHEMA EVOLUTION INTO prod.support.teams USING (SELECT * FROM good_rows WHERE FALSE) AS no_rows ON FALSE
+MERGE WITH SCHEMA EVOLUTION INTO prod.support.teams USING (SELECT * FROM good WHERE FALSE) AS no_rows ON FALSE
 WHEN NOT MATCHED THEN INSERT *;
 CREATE OR REPLACE TABLE prod.support.teams__rowpact_merged AS SELECT * FROM prod.support.teams WHERE FALSE;
-INSERT INTO prod.support.teams__rowpact_merged BY NAME SELECT * FROM good_rows;
+INSERT INTO prod.support.teams__rowpact_merged BY NAME SELECT * FROM good;
 CREATE OR REPLACE TEMPORARY VIEW old_rows AS SELECT old.* FROM prod.support.teams AS old LEFT SEMI
 JOIN read_rows ON old.`id` = read_rows.`id` AND _key IS NOT NULL;
 MERGE INTO prod.support.teams AS old USING (SELECT *, FALSE AS _is_gone
@@ -256,10 +253,12 @@ DROP TABLE prod.support.teams__rowpact_merged;
 ALTER TABLE prod.support.teams SET TAGS ('rowpact_job' = 'nightly_tickets');
 COMMENT ON TABLE prod.support.teams IS 'Route each day\'s support tickets, and keep the days before.';
 -- Note in each entry the rows that reused it, and with prune delete the entries that none needs.
+SET VAR _ready = (SELECT count(*) = 0 FROM answers
+  WHERE _entry.version = 1 OR size(array_except(_row_ids, _entry.source_rows)) > 0 OR _entry.step NOT IN ('route'));
 MERGE INTO prod.support.teams_ledger USING (SELECT _one.*, _row_ids FROM (SELECT first(struct(_entry, _step, _hash,
       _hashes, _fingerprint, _values)) AS _one, flatten(collect_list(_row_ids)) AS _row_ids FROM answers
-    WHERE _entry.version = 1 OR size(array_except(_row_ids, _entry.source_rows)) > 0 OR _entry.step NOT IN ('route')
-    GROUP BY _entry.request_hash)) AS reused ON request_hash = _entry.request_hash
+    WHERE NOT _ready AND (_entry.version = 1 OR size(array_except(_row_ids, _entry.source_rows)) > 0
+      OR _entry.step NOT IN ('route')) GROUP BY _entry.request_hash)) AS reused ON request_hash = _entry.request_hash
 WHEN MATCHED AND _entry.version > 1 AND _entry.request_hash NOT IN (_hash, _hashes[1]) THEN UPDATE
   SET source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids) WHEN MATCHED THEN UPDATE SET version = 2,
   request_hash = IF(status = 'ok', _hash, _hashes[1]), fingerprint = _fingerprint, values_hash = _values, step = IF(
@@ -278,10 +277,10 @@ MERGE INTO prod.support.teams_runs USING (WITH events AS (SELECT step, 'call' AS
   steps AS (SELECT step AS name, count_if(event = 'call') AS calls, count_if(event = 'request') AS requests, count_if(
       event = 'kept') AS kept, sum(tokens_in) AS tokens_in, sum(tokens_out) AS tokens_out FROM events GROUP BY step)
   SELECT (SELECT to_json(collect_list(struct(*))) FROM steps) AS _steps, (SELECT count(*) FROM result) AS _rows_in, (
-    SELECT count(*) FROM good_rows) AS _rows_out, (SELECT to_json(collect_list(struct(*))) FROM (SELECT _reject.step,
+    SELECT count(*) FROM good) AS _rows_out, (SELECT to_json(collect_list(struct(*))) FROM (SELECT _reject.step,
       _reject.reason, count(*) AS total FROM result WHERE _reject IS NOT NULL GROUP BY 1, 2)) AS _rejected) AS figures
   ON id = :run_id AND started_at = _started WHEN MATCHED THEN UPDATE SET status = 'succeeded', ended_at = now(),
   steps = _steps, rows_in = _rows_in, rows_out = _rows_out, rejected = _rejected;
 DROP TABLE prod.support.teams__rowpact_calls; DROP TABLE prod.support.teams__rowpact_requests;
-DROP TABLE prod.support.teams__rowpact_before_route; DROP TABLE prod.support.teams__rowpact_rows;
+DROP TABLE prod.support.teams__rowpact_for_route; DROP TABLE prod.support.teams__rowpact_rows;
 DROP TABLE prod.support.teams__rowpact_kept;

@@ -19,7 +19,7 @@ ALTER TABLE main.roads.photo_labels_runs SET TAGS ('rowpact_job' = 'photo_labels
 INSERT INTO main.roads.photo_labels_runs BY NAME
 SELECT :run_id AS id, 'photo_labels.warehouse' AS pipeline, 'started' AS status, _started AS started_at;
 -- Read the source, and check each row. A bad row stays in the flow, with its _reject set.
-CREATE OR REPLACE TABLE main.roads.photo_labels__rowpact_before_label AS WITH typed AS (
+CREATE OR REPLACE TABLE main.roads.photo_labels__rowpact_for_label AS WITH typed AS (
   SELECT string(`path`) AS `path`, IF(`photo` IS NULL, NULL, named_struct('digest', left(sha2(CAST(`photo` AS BINARY),
       256), 32), 'content', CAST(`photo` AS BINARY))) AS `photo`, to_json(struct(`path`)) AS _found, CASE
     WHEN `path` IS NULL THEN 'path is missing' WHEN `photo` IS NULL THEN 'photo is missing'
@@ -40,7 +40,7 @@ CREATE OR REPLACE TEMPORARY VIEW prompts_label AS SELECT *, CASE WHEN _reject IS
     'Answer with one JSON object that has these fields:\n' '- colour (one of "red", "green", "blue", "other")\n'
     '- shape (one of "circle", "square", "triangle", "other")\n\n', concat('<image ', `photo`.digest, '>'),
     'Which colour and which shape does the sign in this photo have?'
-) END AS _request FROM main.roads.photo_labels__rowpact_before_label;
+) END AS _request FROM main.roads.photo_labels__rowpact_for_label;
 CREATE OR REPLACE TEMPORARY VIEW entries_label AS WITH asked AS (
   SELECT *, to_json(named_struct('r', ai_query('system.ai.gemma-3-12b', _request, failOnError => false,
       modelParameters => named_struct('max_tokens', 48, 'temperature', 0.0D), responseFormat =>
@@ -63,7 +63,7 @@ SELECT 2, _step,
   IF(status = 'ok' AND (_step NOT IN ('label') OR try_parse_json(btrim(regexp_replace(btrim(IF(regexp_extract(answer,
       '(\\A\\s*(?:<think>|<\\|channel>thought)|</think>|<channel\\|>)|\\A\\s*[{`]|<think>|<\\|channel>thought', 1) = '',
       answer, regexp_replace(answer, '(?s)\\A.*?(</think>|<channel\\|>)', '')), ' \t\r\n'),
-      '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n')) IS NOT NULL), _hash,
+      '\\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n')) IS NOT NULL), _hash,
   _hashes[1]), status, answer, now(), '3f57939a.4f53cda1.733ad87d.916a2d40.30da4e4d', _values, _row_ids,
   ceil(length(_prompt) / 4), ceil(length(_raw) / 4), 'system.ai.gemma-3-12b' AS model, array('main.roads.photo_labels')
 FROM outcomes;
@@ -90,7 +90,7 @@ SELECT assert_true(_rows >= 0.5 * _before OR _before < 100 OR _rows = 0 OR :allo
   assert_true(_rows > 0, 'the source has no rows, and allow_empty is not set'),
   assert_true(_change <> 'replace' OR :allow_shrink = 'true',
   'a column is dropped or retyped: copy the TBLPROPERTIES to `properties`, and use --allow-shrink')
-FROM (SELECT count(*) AS _rows FROM main.roads.photo_labels__rowpact_before_label), (SELECT coalesce(max_by(rows_in,
+FROM (SELECT count(*) AS _rows FROM main.roads.photo_labels__rowpact_for_label), (SELECT coalesce(max_by(rows_in,
       started_at), (SELECT count(*) FROM IDENTIFIER(IF(_change = 'create', 'main.roads.photo_labels__rowpact_calls',
       'main.roads.photo_labels')))) AS _before FROM main.roads.photo_labels_runs WHERE status = 'succeeded');
 
@@ -114,8 +114,7 @@ said AS (SELECT *, _entry.answer AS _answer, btrim(IF(regexp_extract(_entry.answ
   FROM main.roads.photo_labels__rowpact_requests LEFT JOIN (SELECT * FROM entries WHERE _rank = 1) USING (_step, _hash))
 SELECT *, IF(_entry.status = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated',
   coalesce(_entry.status, 'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
-      '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
-FROM said;
+      '\\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text FROM said;
 -- Check each answer against the contract.
 CREATE OR REPLACE TEMPORARY VIEW verdicts_label AS SELECT _hash, _status, _answer,
   regexp_replace(lower(substr(get_json_object(_json, '$.#colour'), 2)), '\\.\\z', '') AS `colour`,
@@ -138,9 +137,8 @@ CREATE OR REPLACE TEMPORARY VIEW verdicts_label AS SELECT _hash, _status, _answe
 -- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 10 more.
 INSERT INTO main.roads.photo_labels__rowpact_calls WITH retried AS (
   SELECT request_hash FROM main.roads.photo_labels_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers
-  WHERE _step = 'label' AND (coalesce(_entry.status, 'model_error') = 'model_error' OR _hash IN (SELECT *
-      FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'label'
+  AND (_status = 'model_error' OR _hash IN (SELECT * FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
 SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 10)
 FROM needed LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
 SELECT assert_true(count(*) <= 100000, 'step label needs ' || count(*) || ' new calls, and max_calls is 100000'
@@ -178,25 +176,27 @@ FROM (SELECT 'rows' AS what, _reject.reason, _reject.detail FROM result
     SELECT DISTINCT _reject.request_hash AS _hash, _reject.reason, _reject.detail FROM result) AS bad USING (_hash)
   WHERE reason IS NULL OR NOT _is_repeat) GROUP BY what;
 -- Publish in one commit. Only a dropped or retyped column replaces the table, and equal rows leave it as it is.
-CREATE OR REPLACE TEMPORARY VIEW good_rows AS SELECT `path`, `colour`, `shape` FROM result WHERE _reject IS NULL;
-CREATE TABLE IF NOT EXISTS main.roads.photo_labels COMMENT 'Written by rowpact job photo_labels.' AS TABLE good_rows;
+CREATE OR REPLACE TEMPORARY VIEW good AS SELECT `path`, `colour`, `shape` FROM result WHERE _reject IS NULL;
+CREATE TABLE IF NOT EXISTS main.roads.photo_labels COMMENT 'Written by rowpact job photo_labels.' AS TABLE good;
 EXECUTE IMMEDIATE CASE _change WHEN 'replace'
-  THEN 'CREATE OR REPLACE TABLE main.roads.photo_labels COMMENT \'Written by rowpact job photo_labels.\' AS'
-  WHEN 'add' THEN 'INSERT WITH SCHEMA EVOLUTION OVERWRITE main.roads.photo_labels BY NAME' ELSE 'DESCRIBE' END
-  || ' TABLE good_rows';
+  THEN 'CREATE OR REPLACE TABLE main.roads.photo_labels COMMENT \'Written by rowpact job photo_labels.\' AS' WHEN 'add'
+  THEN 'INSERT WITH SCHEMA EVOLUTION OVERWRITE main.roads.photo_labels BY NAME' ELSE 'DESCRIBE' END || ' TABLE good';
 SET VAR _sql = IF((SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM (SELECT `path`, `colour`, `shape`
-      FROM main.roads.photo_labels)) <=> (SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM good_rows),
-  'DESCRIBE', 'INSERT OVERWRITE main.roads.photo_labels BY NAME'); EXECUTE IMMEDIATE _sql || ' TABLE good_rows';
+      FROM main.roads.photo_labels)) <=> (SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM good),
+  'DESCRIBE', 'INSERT OVERWRITE main.roads.photo_labels BY NAME'); EXECUTE IMMEDIATE _sql || ' TABLE good';
 ALTER TABLE main.roads.photo_labels SET TAGS ('rowpact_job' = 'photo_labels');
 COMMENT ON TABLE main.roads.photo_labels IS 'Label each photo of a sign with its colour and its shape.';
 -- Note in each entry the rows that reused it, and with prune delete the entries that none needs.
-MERGE INTO main.roads.photo_labels_ledger USING (SELECT * FROM answers WHERE _entry.version = 1
-  OR size(array_except(_row_ids, _entry.source_rows)) > 0) AS reused ON request_hash = _entry.request_hash
-WHEN MATCHED THEN UPDATE SET version = 2, request_hash = IF(status = 'ok'
+SET VAR _ready = (SELECT count(*) = 0 FROM (SELECT *, explode(_hashes) AS _filed
+    FROM main.roads.photo_labels__rowpact_requests) JOIN main.roads.photo_labels_ledger ON request_hash = _filed
+  WHERE version = 1 OR size(array_except(_row_ids, source_rows)) > 0);
+MERGE INTO main.roads.photo_labels_ledger USING (SELECT * FROM answers
+  WHERE NOT _ready AND (_entry.version = 1 OR size(array_except(_row_ids, _entry.source_rows)) > 0)) AS reused
+  ON request_hash = _entry.request_hash WHEN MATCHED THEN UPDATE SET version = 2, request_hash = IF(status = 'ok'
   AND (_step NOT IN ('label') OR try_parse_json(btrim(regexp_replace(btrim(IF(regexp_extract(answer,
       '(\\A\\s*(?:<think>|<\\|channel>thought)|</think>|<channel\\|>)|\\A\\s*[{`]|<think>|<\\|channel>thought', 1) = '',
       answer, regexp_replace(answer, '(?s)\\A.*?(</think>|<channel\\|>)', '')), ' \t\r\n'),
-      '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n')) IS NOT NULL), _hash,
+      '\\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n')) IS NOT NULL), _hash,
   _hashes[1]), fingerprint = _fingerprint, values_hash = _values,
   source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids);
 MERGE INTO main.roads.photo_labels_ledger USING (SELECT request_hash AS _unused FROM main.roads.photo_labels_ledger
@@ -208,10 +208,10 @@ MERGE INTO main.roads.photo_labels_runs USING (WITH events AS (SELECT step, 'cal
     FROM main.roads.photo_labels__rowpact_requests), steps AS (SELECT step AS name, count_if(event = 'call') AS calls,
     count_if(event = 'request') AS requests, sum(tokens_in) AS tokens_in, sum(tokens_out) AS tokens_out FROM events
     GROUP BY step) SELECT (SELECT to_json(collect_list(struct(*))) FROM steps) AS _steps, (SELECT count(*)
-    FROM result) AS _rows_in, (SELECT count(*) FROM good_rows) AS _rows_out, (SELECT to_json(collect_list(struct(*)))
+    FROM result) AS _rows_in, (SELECT count(*) FROM good) AS _rows_out, (SELECT to_json(collect_list(struct(*)))
     FROM (SELECT _reject.step, _reject.reason, count(*) AS total FROM result WHERE _reject IS NOT NULL
       GROUP BY 1, 2)) AS _rejected) AS figures ON id = :run_id AND started_at = _started
 WHEN MATCHED THEN UPDATE SET status = 'succeeded', ended_at = now(), steps = _steps, rows_in = _rows_in,
   rows_out = _rows_out, rejected = _rejected;
 DROP TABLE main.roads.photo_labels__rowpact_calls; DROP TABLE main.roads.photo_labels__rowpact_requests;
-DROP TABLE main.roads.photo_labels__rowpact_before_label; DROP TABLE main.roads.photo_labels__rowpact_rows;
+DROP TABLE main.roads.photo_labels__rowpact_for_label; DROP TABLE main.roads.photo_labels__rowpact_rows;

@@ -47,7 +47,7 @@ SELECT assert_true(_status <> 'model_error', format_string('step classify cannot
 ), classify__texts AS (
     SELECT *, IF(_outcome = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated', coalesce(_outcome,
       'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
-      '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
+      '\\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
     FROM classify__said
 ), classify__verdicts AS (
     SELECT *, regexp_replace(lower(_text), '\\.\\z', '') AS `sentiment`, CASE
@@ -95,7 +95,7 @@ SELECT assert_true(_status <> 'model_error', format_string('step recommend canno
 ), recommend__texts AS (
     SELECT *, IF(_outcome = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated', coalesce(_outcome,
       'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
-      '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
+      '\\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
     FROM recommend__said
 ), recommend__verdicts AS (
     SELECT *, _text AS `recommendation`, CASE
@@ -147,7 +147,7 @@ CREATE OR REFRESH STREAMING TABLE main.shop.review_sentiment_live__rowpact_rows 
 ), classify__texts AS (
   SELECT *, IF(_outcome = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated', coalesce(_outcome,
       'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
-      '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
+      '\\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
   FROM classify__said
 ), classify__verdicts AS (
   SELECT *, regexp_replace(lower(_text), '\\.\\z', '') AS `sentiment`, CASE
@@ -196,7 +196,7 @@ CREATE OR REFRESH STREAMING TABLE main.shop.review_sentiment_live__rowpact_rows 
 ), recommend__texts AS (
   SELECT *, IF(_outcome = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated', coalesce(_outcome,
       'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
-      '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
+      '\\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
   FROM recommend__said
 ), recommend__verdicts AS (
   SELECT *, _text AS `recommendation`, CASE WHEN _status = 'truncated' THEN 'the answer was cut off (max_tokens is 64)'

@@ -19,7 +19,7 @@ ALTER TABLE main.shop.review_sentiment_runs SET TAGS ('rowpact_job' = 'review_se
 INSERT INTO main.shop.review_sentiment_runs BY NAME
 SELECT :run_id AS id, 'review_sentiment.warehouse' AS pipeline, 'started' AS status, _started AS started_at;
 -- Read the source, and check each row. A bad row stays in the flow, with its _reject set.
-CREATE OR REPLACE TABLE main.shop.review_sentiment__rowpact_before_classify AS WITH typed AS (
+CREATE OR REPLACE TABLE main.shop.review_sentiment__rowpact_for_classify AS WITH typed AS (
   SELECT string(`id`) AS `id`, string(`text`) AS `text`, to_json(struct(`id`, `text`)) AS _found, CASE
     WHEN `id` IS NULL THEN 'id is missing' WHEN `text` IS NULL THEN 'text is missing' WHEN count(*) OVER (
       PARTITION BY string(`id`)) > 1 THEN 'the key is repeated' END AS _problem FROM main.shop.reviews)
@@ -37,14 +37,14 @@ CREATE OR REPLACE TEMPORARY VIEW prompts_classify AS SELECT *, CASE WHEN _reject
     'You classify the sentiment of customer reviews.\nAnswer with exactly one of: negative, positive\n\n'
     'Good price and easy to use.\npositive\n\nThe battery died in two days.\nnegative\n\n'
     'I am not happy with it.\nnegative\n\nI love it.\npositive\n\n', `text`
-) END AS _request FROM main.shop.review_sentiment__rowpact_before_classify;
+) END AS _request FROM main.shop.review_sentiment__rowpact_for_classify;
 CREATE OR REPLACE TEMPORARY VIEW entries_classify AS WITH asked AS (
   SELECT *, to_json(named_struct('r', ai_query('system.ai.gemma-3-12b', _prompt, failOnError => false,
       modelParameters => named_struct('max_tokens', 18, 'temperature', 0.0D), responseFormat =>
       '{"type": "json_schema", "json_schema": {"name": "text", "schema": {"type": "object", "properties": '
       '{"answer": {"type": "string", "enum": ["negative", "positive"]}}, "required": ["answer"], '
-      '"additionalProperties": false}, "strict": true}}'))) AS _reply
-  FROM calls WHERE _step = 'classify' AND _chunk = _n),
+      '"additionalProperties": false}, "strict": true}}'))) AS _reply FROM calls
+  WHERE _step = 'classify' AND _chunk = _n),
 parts AS (SELECT *, coalesce(get_json_object(_reply, '$.r.result'), get_json_object(_reply, '$.r.response'),
     IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw, nullif(coalesce(get_json_object(
       _reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')), '') AS _error FROM asked),
@@ -80,10 +80,9 @@ SELECT assert_true(_rows >= 0.5 * _before OR _before < 100 OR _rows = 0 OR :allo
   assert_true(_rows > 0, 'the source has no rows, and allow_empty is not set'),
   assert_true(_change <> 'replace' OR :allow_shrink = 'true',
   'a column is dropped or retyped: copy the TBLPROPERTIES to `properties`, and use --allow-shrink')
-FROM (SELECT count(*) AS _rows FROM main.shop.review_sentiment__rowpact_before_classify), (
-  SELECT coalesce(max_by(rows_in, started_at), (SELECT count(*) FROM IDENTIFIER(
-      IF(_change = 'create', 'main.shop.review_sentiment__rowpact_calls', 'main.shop.review_sentiment')))) AS _before
-  FROM main.shop.review_sentiment_runs WHERE status = 'succeeded');
+FROM (SELECT count(*) AS _rows FROM main.shop.review_sentiment__rowpact_for_classify), (SELECT coalesce(max_by(rows_in,
+      started_at), (SELECT count(*) FROM IDENTIFIER(IF(_change = 'create', 'main.shop.review_sentiment__rowpact_calls',
+      'main.shop.review_sentiment')))) AS _before FROM main.shop.review_sentiment_runs WHERE status = 'succeeded');
 
 -- List each distinct request. Its salts stand for the model and its settings. The first leaves out max_tokens.
 CREATE OR REPLACE TABLE main.shop.review_sentiment__rowpact_requests AS
@@ -106,8 +105,7 @@ said AS (SELECT *, _entry.answer AS _answer, btrim(IF(regexp_extract(_entry.answ
   LEFT JOIN (SELECT * FROM entries WHERE _rank = 1) USING (_step, _hash))
 SELECT *, IF(_entry.status = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated',
   coalesce(_entry.status, 'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
-      '\\A```(?:[A-Za-z0-9_+-]*[ \\t\\r]*\\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text
-FROM said;
+      '\\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\\z', '$1'), ' \t\r\n'), '') AS _text FROM said;
 -- Check each answer against the contract.
 CREATE OR REPLACE TEMPORARY VIEW verdicts_classify AS SELECT _hash, _status, _answer, regexp_replace(lower(_text),
   '\\.\\z', '') AS `sentiment`, CASE WHEN _status = 'truncated' THEN 'the answer was cut off (max_tokens is 8)'
@@ -118,9 +116,8 @@ CREATE OR REPLACE TEMPORARY VIEW verdicts_classify AS SELECT _hash, _status, _an
 -- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 10 more.
 INSERT INTO main.shop.review_sentiment__rowpact_calls WITH retried AS (
   SELECT request_hash FROM main.shop.review_sentiment_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers
-  WHERE _step = 'classify' AND (coalesce(_entry.status, 'model_error') = 'model_error' OR _hash IN (SELECT *
-      FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'classify'
+  AND (_status = 'model_error' OR _hash IN (SELECT * FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
 SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 10)
 FROM needed LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
 SELECT assert_true(count(*) <= 100000, 'step classify needs ' || count(*) || ' new calls, and max_calls is 100000'
@@ -136,8 +133,8 @@ SET VAR _n = 4; EXECUTE IMMEDIATE _sql; SET VAR _n = 5; EXECUTE IMMEDIATE _sql; 
 SET VAR _n = 7; EXECUTE IMMEDIATE _sql; SET VAR _n = 8; EXECUTE IMMEDIATE _sql; SET VAR _n = 9; EXECUTE IMMEDIATE _sql;
 SET VAR _n = 10; EXECUTE IMMEDIATE _sql;
 -- Give each row its answer or its reject.
-CREATE OR REPLACE TABLE main.shop.review_sentiment__rowpact_before_recommend AS SELECT `id`, `text`, `sentiment`,
-  _row_id, IF(_problem IS NULL, _reject, named_struct('row', to_json(struct(`id`, `text`)),
+CREATE OR REPLACE TABLE main.shop.review_sentiment__rowpact_for_recommend AS SELECT `id`, `text`, `sentiment`, _row_id,
+  IF(_problem IS NULL, _reject, named_struct('row', to_json(struct(`id`, `text`)),
     'step', 'classify', 'reason', IF(_status = 'ok', 'invalid_output', _status), 'detail', _problem,
     'response', IF(_status IN ('ok', 'truncated'), _answer, NULL), 'request_hash', _hash)) AS _reject
 FROM prompts_classify LEFT JOIN verdicts_classify ON _hash = sha2(concat('83d556c70df8c445', _request), 256);
@@ -149,14 +146,13 @@ SELECT *, CASE WHEN _reject IS NULL AND `sentiment` IN ('negative') THEN concat(
     'Review: The battery died in two days.\nApologise and send a new battery.\n\n'
     'Review: The strap broke and nobody replied to my email.\n'
     'Call the customer today and offer a refund.\n\nReview: ', left(`text`, 2000)
-) END AS _request FROM main.shop.review_sentiment__rowpact_before_recommend;
+) END AS _request FROM main.shop.review_sentiment__rowpact_for_recommend;
 CREATE OR REPLACE TEMPORARY VIEW entries_recommend AS WITH asked AS (
   SELECT *, to_json(named_struct('r', ai_query('system.ai.meta-llama-3-3-70b-instruct', _prompt, failOnError => false,
       modelParameters => named_struct('max_tokens', 74, 'temperature', 0.0D), responseFormat =>
       '{"type": "json_schema", "json_schema": {"name": "text", "schema": {"type": "object", "properties": '
       '{"answer": {"type": "string"}}, "required": ["answer"], "additionalProperties": false}, "strict": true}}'))) AS
-  _reply
-  FROM calls WHERE _step = 'recommend' AND _chunk = _n),
+  _reply FROM calls WHERE _step = 'recommend' AND _chunk = _n),
 parts AS (SELECT *, coalesce(get_json_object(_reply, '$.r.result'), get_json_object(_reply, '$.r.response'),
     IF(startswith(_reply, '{"r":{'), NULL, get_json_object(_reply, '$.r'))) AS _raw, nullif(coalesce(get_json_object(
       _reply, '$.r.errorMessage'), get_json_object(_reply, '$.r.errorStatus')), '') AS _error FROM asked),
@@ -171,28 +167,25 @@ SELECT 2, _step, IF(status = 'ok', _hash, _hashes[1]), status, answer, now(),
   'd955a3ae.3714bc17.a50d1500.1d1f18a0.8b45d50f', _values, _row_ids, ceil(length(_prompt) / 4), ceil(length(_raw) / 4),
   'system.ai.meta-llama-3-3-70b-instruct' AS model, array('main.shop.review_sentiment') FROM outcomes;
 
+-- As for step classify: list the requests and the calls, ask in chunks, and give each row its answer.
 INSERT INTO main.shop.review_sentiment__rowpact_requests SELECT 'recommend', sha2(concat('03e07fcf25b520bc', _request),
   256), transform(array('03e07fcf25b520bc', '902391c7093f68b3', '4360bd6f8ebd2cd6'),
   _salt -> sha2(concat(_salt, _request), 256)), 'd955a3ae.3714bc17.a50d1500.1d1f18a0.8b45d50f', _request,
   'text:' || min(sha2(to_json(struct(`text`)), 256)), array_distinct(collect_list(_row_id))
 FROM prompts_recommend WHERE _reject IS NULL AND `sentiment` IN ('negative') GROUP BY _request;
--- Check each answer against the contract.
 CREATE OR REPLACE TEMPORARY VIEW verdicts_recommend AS SELECT _hash, _status, _answer, _text AS `recommendation`, CASE
   WHEN _status = 'truncated' THEN 'the answer was cut off (max_tokens is 64)'
   || IF(_said RLIKE '\\A(<|\\z)', ': thinking counts, so raise it or lower reasoning_effort', '')
   WHEN _status <> 'ok' THEN coalesce(_answer, 'the endpoint gave no answer')
   WHEN _text IS NULL THEN 'recommendation is missing' END AS _problem FROM answers WHERE _step = 'recommend';
--- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 10 more.
 INSERT INTO main.shop.review_sentiment__rowpact_calls WITH retried AS (
   SELECT request_hash FROM main.shop.review_sentiment_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers
-  WHERE _step = 'recommend' AND (coalesce(_entry.status, 'model_error') = 'model_error' OR _hash IN (SELECT *
-      FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'recommend'
+  AND (_status = 'model_error' OR _hash IN (SELECT * FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
 SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 10)
 FROM needed LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
 SELECT assert_true(count(*) <= 100000, 'step recommend needs ' || count(*) || ' new calls, and max_calls is 100000'
   ': raise it, or set a limit') FROM calls WHERE _step = 'recommend';
--- Ask, with one commit for each chunk. Stop if the trial is three standard deviations over max_reject_rate.
 SET VAR _sql = 'INSERT INTO main.shop.review_sentiment_ledger TABLE entries_recommend'; SET VAR _n = 0;
 EXECUTE IMMEDIATE _sql;
 SELECT assert_true(count(*) <= 40, format_string('step recommend rejected %s of its first 256 answers. One says: %s',
@@ -203,7 +196,6 @@ SET VAR _n = 1; EXECUTE IMMEDIATE _sql; SET VAR _n = 2; EXECUTE IMMEDIATE _sql; 
 SET VAR _n = 4; EXECUTE IMMEDIATE _sql; SET VAR _n = 5; EXECUTE IMMEDIATE _sql; SET VAR _n = 6; EXECUTE IMMEDIATE _sql;
 SET VAR _n = 7; EXECUTE IMMEDIATE _sql; SET VAR _n = 8; EXECUTE IMMEDIATE _sql; SET VAR _n = 9; EXECUTE IMMEDIATE _sql;
 SET VAR _n = 10; EXECUTE IMMEDIATE _sql;
--- Give each row its answer or its reject.
 CREATE OR REPLACE TABLE main.shop.review_sentiment__rowpact_rows AS SELECT `id`, `text`, `sentiment`, `recommendation`,
   _row_id, IF(_problem IS NULL, _reject, named_struct('row', to_json(struct(`id`, `text`, `sentiment`)),
     'step', 'recommend', 'reason', IF(_status = 'ok', 'invalid_output', _status), 'detail', _problem,
@@ -226,26 +218,29 @@ FROM (SELECT 'rows' AS what, _reject.reason, _reject.detail FROM result
     SELECT DISTINCT _reject.request_hash AS _hash, _reject.reason, _reject.detail FROM result) AS bad USING (_hash)
   WHERE reason IS NULL OR NOT _is_repeat) GROUP BY what;
 -- Publish in one commit. Only a dropped or retyped column replaces the table, and equal rows leave it as it is.
-CREATE OR REPLACE TEMPORARY VIEW good_rows AS SELECT `id`, `text`, `sentiment`, `recommendation` FROM result
+CREATE OR REPLACE TEMPORARY VIEW good AS SELECT `id`, `text`, `sentiment`, `recommendation` FROM result
 WHERE _reject IS NULL;
-CREATE TABLE IF NOT EXISTS main.shop.review_sentiment
-  COMMENT 'Written by rowpact job review_sentiment.' AS TABLE good_rows;
+CREATE TABLE IF NOT EXISTS main.shop.review_sentiment COMMENT 'Written by rowpact job review_sentiment.' AS TABLE good;
 EXECUTE IMMEDIATE CASE _change WHEN 'replace'
   THEN 'CREATE OR REPLACE TABLE main.shop.review_sentiment COMMENT \'Written by rowpact job review_sentiment.\' AS'
   WHEN 'add' THEN 'INSERT WITH SCHEMA EVOLUTION OVERWRITE main.shop.review_sentiment BY NAME' ELSE 'DESCRIBE' END
-  || ' TABLE good_rows';
+  || ' TABLE good';
 SET VAR _sql = IF((SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*)))) FROM (SELECT `id`, `text`, `sentiment`,
       `recommendation` FROM main.shop.review_sentiment)) <=> (SELECT sum(1BD * xxhash64(struct(*), to_json(struct(*))))
-    FROM good_rows), 'DESCRIBE', 'INSERT OVERWRITE main.shop.review_sentiment BY NAME');
-EXECUTE IMMEDIATE _sql || ' TABLE good_rows';
+    FROM good), 'DESCRIBE', 'INSERT OVERWRITE main.shop.review_sentiment BY NAME');
+EXECUTE IMMEDIATE _sql || ' TABLE good';
 ALTER TABLE main.shop.review_sentiment SET TAGS ('rowpact_job' = 'review_sentiment');
 COMMENT ON TABLE main.shop.review_sentiment IS 'Label each review, and recommend a next step for the negative ones.';
 ALTER TABLE main.shop.review_sentiment ALTER COLUMN `text` COMMENT 'The review as the customer wrote it.';
 -- Note in each entry the rows that reused it, and with prune delete the entries that none needs.
-MERGE INTO main.shop.review_sentiment_ledger USING (SELECT * FROM answers WHERE _entry.version = 1
-  OR size(array_except(_row_ids, _entry.source_rows)) > 0) AS reused ON request_hash = _entry.request_hash WHEN MATCHED
-  THEN UPDATE SET version = 2, request_hash = IF(status = 'ok', _hash, _hashes[1]), fingerprint = _fingerprint,
-  values_hash = _values, source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids);
+SET VAR _ready = (SELECT count(*) = 0 FROM (SELECT *, explode(_hashes) AS _filed
+    FROM main.shop.review_sentiment__rowpact_requests) JOIN main.shop.review_sentiment_ledger ON request_hash = _filed
+  WHERE version = 1 OR size(array_except(_row_ids, source_rows)) > 0);
+MERGE INTO main.shop.review_sentiment_ledger USING (SELECT * FROM answers
+  WHERE NOT _ready AND (_entry.version = 1 OR size(array_except(_row_ids, _entry.source_rows)) > 0)) AS reused
+  ON request_hash = _entry.request_hash WHEN MATCHED THEN UPDATE SET version = 2,
+  request_hash = IF(status = 'ok', _hash, _hashes[1]), fingerprint = _fingerprint, values_hash = _values,
+  source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids);
 MERGE INTO main.shop.review_sentiment_ledger USING (SELECT request_hash AS _unused
   FROM main.shop.review_sentiment_ledger WHERE :prune = 'true' EXCEPT SELECT explode(_hashes)
   FROM main.shop.review_sentiment__rowpact_requests) AS unused ON request_hash = _unused WHEN MATCHED THEN DELETE;
@@ -255,11 +250,11 @@ MERGE INTO main.shop.review_sentiment_runs USING (WITH events AS (SELECT step, '
     FROM main.shop.review_sentiment__rowpact_requests), steps AS (SELECT step AS name,
     count_if(event = 'call') AS calls, count_if(event = 'request') AS requests, sum(tokens_in) AS tokens_in,
     sum(tokens_out) AS tokens_out FROM events GROUP BY step) SELECT (SELECT to_json(collect_list(struct(*)))
-    FROM steps) AS _steps, (SELECT count(*) FROM result) AS _rows_in, (SELECT count(*) FROM good_rows) AS _rows_out, (
+    FROM steps) AS _steps, (SELECT count(*) FROM result) AS _rows_in, (SELECT count(*) FROM good) AS _rows_out, (
     SELECT to_json(collect_list(struct(*))) FROM (SELECT _reject.step, _reject.reason, count(*) AS total FROM result
       WHERE _reject IS NOT NULL GROUP BY 1, 2)) AS _rejected) AS figures ON id = :run_id AND started_at = _started
 WHEN MATCHED THEN UPDATE SET status = 'succeeded', ended_at = now(), steps = _steps, rows_in = _rows_in,
   rows_out = _rows_out, rejected = _rejected;
 DROP TABLE main.shop.review_sentiment__rowpact_calls; DROP TABLE main.shop.review_sentiment__rowpact_requests;
-DROP TABLE main.shop.review_sentiment__rowpact_before_classify;
-DROP TABLE main.shop.review_sentiment__rowpact_before_recommend; DROP TABLE main.shop.review_sentiment__rowpact_rows;
+DROP TABLE main.shop.review_sentiment__rowpact_for_classify;
+DROP TABLE main.shop.review_sentiment__rowpact_for_recommend; DROP TABLE main.shop.review_sentiment__rowpact_rows;

@@ -29,7 +29,7 @@ NOT_THE_ROW = long_literal(
 WITHHELD = "withheld: it may quote a sensitive column"
 ENVELOPE_FIELD = "answer"
 # core.steps.FENCE, with no fence inside. `*+` keeps Java's matcher off the stack.
-FENCE = r"\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\z"
+FENCE = "\\A```(?:[A-Za-z0-9_+-]*[ \t\r]*\n)?((?:`{0,2}[^`])*+`{0,2})```\\z"
 OPENS, CLOSES = THINKING_OPENS.pattern, THINKING_CLOSES.pattern
 
 

@@ -118,7 +118,10 @@ class Ledger:
                 needed = needed.union(retried)
             needed = needed.dropDuplicates(["_hash"])
         needed = needed.withColumn("_is_repeat", F.col("_entry").isNotNull())
-        chunks = math.ceil(max(needed.count() - TRIAL_CALLS, 1) / self.job.chunk_size)
+        total = needed.count()
+        if not total:
+            return
+        chunks = math.ceil(max(total - TRIAL_CALLS, 1) / self.job.chunk_size)
         first = needed.orderBy("_is_repeat", "_hash").limit(TRIAL_CALLS)
         calls = needed.join(first.selectExpr("_hash", "0 AS _trial"), "_hash", "left")
         calls.selectExpr(*CALL_COLUMNS, f"{chunk_number(chunks)} AS _chunk").write.insertInto(

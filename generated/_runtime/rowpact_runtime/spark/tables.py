@@ -178,10 +178,26 @@ class Tables:
             call("array", literal(self.output)),
         ]
 
-    def note_reuse(self, steps: Sequence[ModelStep]) -> str:
+    def is_noted(self, steps: Sequence[ModelStep]) -> str:
+        """A query for whether `note_reuse` has nothing to do. It costs far less than that MERGE."""
+        if any(step.keeps for step in steps):
+            return f"SELECT count(*) = 0 FROM answers WHERE {self._lacks_note(steps, '_entry.')}"
+        return (
+            f"SELECT count(*) = 0 FROM (SELECT *, explode(_hashes) AS _filed FROM {self.work('requests')}) "
+            f"JOIN {table_name(self.ledger)} ON request_hash = _filed WHERE {self._lacks_note(steps, '')}"
+        )
+
+    def _lacks_note(self, steps: Sequence[ModelStep], entry: str) -> str:
+        lacks = [f"{entry}version = 1", f"size(array_except(_row_ids, {entry}source_rows)) > 0"]
+        if self.other_sinks:
+            lacks.append(f"NOT arrays_overlap({entry}sinks, {text_array([self.output])})")
+        if any(step.keeps for step in steps):
+            lacks.append(_is_renamed(steps))
+        return " OR ".join(lacks)
+
+    def note_reuse(self, steps: Sequence[ModelStep], is_wanted: str) -> str:
         """It reads the view `answers`, and touches only the entries that lack something."""
         keeps = any(step.keeps for step in steps)
-        lacks = ["_entry.version = 1", "size(array_except(_row_ids, _entry.source_rows)) > 0"]
         users = ["source_rows = array_union(coalesce(source_rows, _row_ids), _row_ids)"]
         facts = [
             f"version = {LEDGER_VERSION}",
@@ -190,14 +206,10 @@ class Tables:
             "values_hash = _values",
         ]
         if self.other_sinks:
-            ours = text_array([self.output])
-            lacks.append(f"NOT arrays_overlap(_entry.sinks, {ours})")
-            users.append(f"sinks = array_union(sinks, {ours})")
+            users.append(f"sinks = array_union(sinks, {text_array([self.output])})")
         if keeps:  # Old answers are found by their step's name, so a renamed step takes them along.
-            is_renamed = call("_entry.step NOT IN ", *(literal(step.name) for step in steps))
-            lacks.append(is_renamed)
-            facts.append(f"step = IF({is_renamed}, _step, step)")
-        reused = f"FROM answers WHERE {' OR '.join(lacks)}"
+            facts.append(f"step = IF({_is_renamed(steps)}, _step, step)")
+        reused = f"FROM answers WHERE {is_wanted} AND ({self._lacks_note(steps, '_entry.')})"
         salts = [salt for step in steps for salt in set(step.salts)]
         if len(set(salts)) == len(salts) and not keeps:
             reused = f"SELECT * {reused}"
@@ -228,6 +240,10 @@ class Tables:
         if any(step.keeps for step in steps):
             queries.append(f"SELECT _filed FROM {self.work('kept')}")
         return queries
+
+
+def _is_renamed(steps: Sequence[ModelStep]) -> str:
+    return call("_entry.step NOT IN ", *(literal(step.name) for step in steps))
 
 
 def provenance(step: ModelStep) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """`mode: merge`: replace the output and the rejects of the source rows that a run read.
 
-The statements read the views `result`, which has the rows after the last step, `good_rows` and
+The statements read the views `result`, which has the rows after the last step, `good` and
 `answers`. Each is one commit, and a rerun repeats them all, so a run may stop between any two.
 """
 
@@ -111,7 +111,7 @@ class Merge:
             f"CREATE TABLE IF NOT EXISTS {output} ({columns}) "
             f"COMMENT {literal(self.tables.owner_mark)}",
             *self.tables.set_properties(properties),
-            f"MERGE WITH SCHEMA EVOLUTION INTO {output} USING (SELECT * FROM good_rows WHERE FALSE) "
+            f"MERGE WITH SCHEMA EVOLUTION INTO {output} USING (SELECT * FROM good WHERE FALSE) "
             "AS no_rows ON FALSE WHEN NOT MATCHED THEN INSERT *",
         ]
 
@@ -122,7 +122,7 @@ class Merge:
         same_row = _equal([column for column in self.output if column.key], "old", "new")
         return [
             f"CREATE OR REPLACE TABLE {staged} AS SELECT * FROM {output} WHERE FALSE",
-            f"INSERT INTO {staged} BY NAME SELECT * FROM good_rows",
+            f"INSERT INTO {staged} BY NAME SELECT * FROM good",
             f"CREATE OR REPLACE TEMPORARY VIEW old_rows AS SELECT old.* FROM {output} AS old "
             f"LEFT SEMI JOIN read_rows ON {same_source} AND _key IS NOT NULL",
             f"MERGE INTO {output} AS old USING (SELECT *, FALSE AS _is_gone "

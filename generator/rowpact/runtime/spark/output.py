@@ -51,7 +51,7 @@ class Output:
         """
         execute, properties = self.session.execute, self.job.properties
         rows.createOrReplaceTempView("result")
-        good.createOrReplaceTempView("good_rows")
+        good.createOrReplaceTempView("good")
         execute(*self.session.record.checks_before_publishing())
         if self.merge:
             execute(*self.merge.write_rejects())
@@ -90,7 +90,7 @@ class Output:
         old = self.spark.table(self.output) if self._has_output() else None
         if old is None:
             self.session.execute(
-                f"{self.tables.replace_output(self.job.properties)} SELECT * FROM good_rows"
+                f"{self.tables.replace_output(self.job.properties)} SELECT * FROM good"
             )
         elif sorted(old.dtypes) != sorted(good.dtypes):  # Unlike REPLACE, this keeps properties.
             good.write.mode("overwrite").option("overwriteSchema", True).saveAsTable(self.output)

@@ -1,6 +1,6 @@
 """The record of a run, and what it holds a run to: `max_cost`, and one run at a time for a sink.
 
-The statements read the views `result`, which has the rows after the last step, and `good_rows`.
+The statements read the views `result`, which has the rows after the last step, and `good`.
 """
 
 import re
@@ -77,7 +77,7 @@ class Record:
         )
         queries = {
             "rows_in": "SELECT count(*) FROM result",
-            "rows_out": "SELECT count(*) FROM good_rows",
+            "rows_out": "SELECT count(*) FROM good",
             "rejected": f"SELECT to_json(collect_list(struct(*))) FROM ({reasons})",
             **counts,
         }

@@ -167,7 +167,9 @@ class Run:
         self.ledger.answers().createOrReplaceTempView("answers")
         self.output.publish(rows, good, columns, check_rows)
         steps, merge = self.ledger.steps, self.output.merge
-        self.session.execute(self.tables.note_reuse(steps))
+        (is_noted,) = self.spark.sql(self.tables.is_noted(steps)).collect()[0]
+        if not is_noted:
+            self.session.execute(self.tables.note_reuse(steps, "TRUE"))
         if self.session.options.prune:
             needed = merge.needed_hashes() if merge else self.tables.hashes_of_this_run(steps)
             self.session.execute(self.tables.prune("TRUE", needed))

@@ -17,10 +17,11 @@ from rowpact.runtime.spark.sql import literal, name, table_name
 SET_VARIABLE = re.compile(r"(?:SET VAR|DECLARE OR REPLACE) (?P<name>\w+) =\s")
 VARIABLE = re.compile(rf"{QUOTED}|\b_\w+")
 EXECUTE = re.compile(r"EXECUTE IMMEDIATE\s")
+ASK = re.compile(r"INSERT INTO \S+ TABLE entries_(?P<step>\w+)")
 VIEW = re.compile(r"CREATE OR REPLACE TEMPORARY VIEW\s+(?P<name>\w+)")
 READ_NAME = re.compile(rf"{QUOTED}|\b(?:FROM|JOIN|TABLE)\s+(\w+)")
 ONLY_METADATA = re.compile(
-    r"COMMENT ON |DESCRIBE TABLE good_rows|REORG |ALTER TABLE\s+\S+\s+(?:CLUSTER|ALTER|SET)\s"
+    r"COMMENT ON |DESCRIBE TABLE good|REORG |ALTER TABLE\s+\S+\s+(?:CLUSTER|ALTER|SET)\s"
 )
 DELETE = re.compile(r"DELETE FROM\s+(?P<table>\S+)\s+WHERE\s")
 BY_NAME = re.compile(r"INSERT (?P<how>INTO|OVERWRITE)\s+(?P<table>\S+)\s+BY\s+NAME\s")
@@ -77,15 +78,20 @@ class SailDialect:
         self.kept = {table_name(table): folder for table, folder in kept.items()}
         self.variables: dict[str, str] = {}  # Each as a literal.
         self.views: dict[str, str] = {}  # Each as the statement that creates it.
+        self.values: dict[str, Any] = {}  # Of the variables.
+        self.chunks: dict[str, set[int]] = {}  # Those of each step that have a call.
 
     def __call__(self, statement: str) -> Any:
         if found := SET_VARIABLE.match(statement):
-            self.variables[found["name"]] = _literal(self._value(statement[found.end() :]))
+            value = self.values[found["name"]] = self._value(statement[found.end() :])
+            self.variables[found["name"]] = _literal(value)
             return None
         if statement.startswith("DECLARE") or ONLY_METADATA.match(statement):
             return None
         if found := EXECUTE.match(statement):
             return self(self._value(statement[found.end() :]))
+        if (found := ASK.fullmatch(statement)) and self._is_empty_chunk(found["step"]):
+            return None
         if found := VIEW.match(statement):
             self.views[found["name"]] = statement
             return None
@@ -135,7 +141,19 @@ class SailDialect:
         listed = self.sql(f"SHOW TABLES IN {schema}").collect()
         return any(row.tableName == short.strip("`") and not row.isTemporary for row in listed)
 
+    def _is_empty_chunk(self, step: str) -> bool:
+        """Most chunks of a small run are. The trial always runs, so that its SQL is checked."""
+        chunk = self.values.get("_n")
+        if not chunk:
+            return False
+        if step not in self.chunks:
+            listed = self._run(f"SELECT DISTINCT _chunk FROM calls WHERE _step = {literal(step)}")
+            self.chunks[step] = {row["_chunk"] for row in listed.collect()}
+        return chunk not in self.chunks[step]
+
     def _value(self, expression: str) -> Any:
+        if expression in self.values:
+            return self.values[expression]
         if expression.isdecimal():
             return int(expression)
         return self._run(f"SELECT {expression} AS value").toArrow()["value"][0].as_py()
