@@ -115,10 +115,10 @@ SELECT _hash, _status, _answer, try_cast(_vector AS ARRAY<FLOAT>) AS `embedding`
   THEN 'embedding must hold finite numbers only' END AS _problem
 FROM (SELECT *, from_json(_answer, 'ARRAY<FLOAT>') AS _vector FROM answers WHERE _step = 'index');
 -- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 10 more.
-INSERT INTO main.help.article_embeddings__rowpact_calls WITH retried AS (
+INSERT INTO main.help.article_embeddings__rowpact_calls WITH retry AS (
   SELECT request_hash FROM main.help.article_embeddings_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'index'
-  AND (_status = 'model_error' OR _hash IN (SELECT * FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'index' AND (_entry IS NULL
+    OR _entry.status = 'model_error' OR _hash IN (SELECT * FROM retry) OR _entry.request_hash IN (SELECT * FROM retry)))
 SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 10)
 FROM needed LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
 SELECT assert_true(count(*) <= 100000, 'step index needs ' || count(*) || ' new calls, and max_calls is 100000'

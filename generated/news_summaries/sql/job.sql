@@ -108,10 +108,10 @@ CREATE OR REPLACE TEMPORARY VIEW verdicts_summarise AS SELECT _hash, _status, _a
   WHEN _status <> 'ok' THEN coalesce(_answer, 'the endpoint gave no answer')
   WHEN _text IS NULL THEN 'response is missing' END AS _problem FROM answers WHERE _step = 'summarise';
 -- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 1 more.
-INSERT INTO main.news.summaries__rowpact_calls WITH retried AS (
+INSERT INTO main.news.summaries__rowpact_calls WITH retry AS (
   SELECT request_hash FROM main.news.summaries_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'summarise'
-  AND (_status = 'model_error' OR _hash IN (SELECT * FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'summarise' AND (_entry IS NULL
+    OR _entry.status = 'model_error' OR _hash IN (SELECT * FROM retry) OR _entry.request_hash IN (SELECT * FROM retry)))
 SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 1) FROM needed
 LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
 -- Ask, with one commit for each chunk. Stop if the trial is three standard deviations over max_reject_rate.

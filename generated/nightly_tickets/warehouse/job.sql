@@ -174,10 +174,10 @@ MERGE INTO prod.support.teams__rowpact_kept USING (SELECT _hash AS _unfit FROM v
     ' \t\r\n') RLIKE '\\A([{\\[]|```)' AND NOT split_part(_entry.fingerprint, '.', 3) = 'ff448336') AS unfit
   ON _step = 'route' AND _hash = _unfit WHEN MATCHED THEN DELETE;
 -- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 10 more.
-INSERT INTO prod.support.teams__rowpact_calls WITH retried AS (
+INSERT INTO prod.support.teams__rowpact_calls WITH retry AS (
   SELECT request_hash FROM prod.support.teams_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'route'
-  AND (_status = 'model_error' OR _hash IN (SELECT * FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'route' AND (_entry IS NULL
+    OR _entry.status = 'model_error' OR _hash IN (SELECT * FROM retry) OR _entry.request_hash IN (SELECT * FROM retry)))
 SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 10)
 FROM needed LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
 SELECT assert_true(count(*) <= 100000, 'step route needs ' || count(*) || ' new calls, and max_calls is 100000'

@@ -135,10 +135,10 @@ CREATE OR REPLACE TEMPORARY VIEW verdicts_label AS SELECT _hash, _status, _answe
       '$[1]', 'string') = _hash THEN regexp_replace(_text,
       '"((?:[^"\\\\]|\\\\.)*+)"|(-?[0-9][0-9.eE+-]*)', '"$2#$1"') END AS _json FROM answers WHERE _step = 'label');
 -- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 10 more.
-INSERT INTO main.roads.photo_labels__rowpact_calls WITH retried AS (
+INSERT INTO main.roads.photo_labels__rowpact_calls WITH retry AS (
   SELECT request_hash FROM main.roads.photo_labels_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'label'
-  AND (_status = 'model_error' OR _hash IN (SELECT * FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'label' AND (_entry IS NULL
+    OR _entry.status = 'model_error' OR _hash IN (SELECT * FROM retry) OR _entry.request_hash IN (SELECT * FROM retry)))
 SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 10)
 FROM needed LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
 SELECT assert_true(count(*) <= 100000, 'step label needs ' || count(*) || ' new calls, and max_calls is 100000'

@@ -114,10 +114,10 @@ CREATE OR REPLACE TEMPORARY VIEW verdicts_classify AS SELECT _hash, _status, _an
   WHEN regexp_replace(lower(_text), '\\.\\z', '') NOT IN ('negative', 'positive')
   THEN 'sentiment must be one of negative, positive' END AS _problem FROM answers WHERE _step = 'classify';
 -- List the calls. Chunk 0 is a trial of 256, with those never tried first. A hash spreads the rest over 10 more.
-INSERT INTO main.shop.review_sentiment__rowpact_calls WITH retried AS (
+INSERT INTO main.shop.review_sentiment__rowpact_calls WITH retry AS (
   SELECT request_hash FROM main.shop.review_sentiment_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'classify'
-  AND (_status = 'model_error' OR _hash IN (SELECT * FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'classify' AND (_entry IS NULL
+    OR _entry.status = 'model_error' OR _hash IN (SELECT * FROM retry) OR _entry.request_hash IN (SELECT * FROM retry)))
 SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 10)
 FROM needed LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
 SELECT assert_true(count(*) <= 100000, 'step classify needs ' || count(*) || ' new calls, and max_calls is 100000'
@@ -178,10 +178,10 @@ CREATE OR REPLACE TEMPORARY VIEW verdicts_recommend AS SELECT _hash, _status, _a
   || IF(_said RLIKE '\\A(<|\\z)', ': thinking counts, so raise it or lower reasoning_effort', '')
   WHEN _status <> 'ok' THEN coalesce(_answer, 'the endpoint gave no answer')
   WHEN _text IS NULL THEN 'recommendation is missing' END AS _problem FROM answers WHERE _step = 'recommend';
-INSERT INTO main.shop.review_sentiment__rowpact_calls WITH retried AS (
+INSERT INTO main.shop.review_sentiment__rowpact_calls WITH retry AS (
   SELECT request_hash FROM main.shop.review_sentiment_rejects WHERE :retry_rejects = 'true'),
-needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'recommend'
-  AND (_status = 'model_error' OR _hash IN (SELECT * FROM retried) OR _entry.request_hash IN (SELECT * FROM retried)))
+needed AS (SELECT *, _entry IS NOT NULL AS _is_repeat FROM answers WHERE _step = 'recommend' AND (_entry IS NULL
+    OR _entry.status = 'model_error' OR _hash IN (SELECT * FROM retry) OR _entry.request_hash IN (SELECT * FROM retry)))
 SELECT _hash, _hashes, _prompt, _values, _row_ids, _is_repeat, _step, coalesce(_trial, 1 + crc32(_hash) % 10)
 FROM needed LEFT JOIN (SELECT _hash, 0 AS _trial FROM needed ORDER BY _is_repeat, _hash LIMIT 256) USING (_hash);
 SELECT assert_true(count(*) <= 100000, 'step recommend needs ' || count(*) || ' new calls, and max_calls is 100000'

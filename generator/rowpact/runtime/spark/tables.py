@@ -38,7 +38,7 @@ ENTRY_RANK = (
 )
 # Format 1 took any error that spoke of the context for a prompt that is too long.
 IS_TRUSTED = f"status <> 'too_long' OR answer RLIKE {CONTEXT_LIMIT}"
-IS_UNANSWERED = "coalesce(_entry.status, 'model_error') = 'model_error'"
+IS_UNANSWERED = "_entry IS NULL OR _entry.status = 'model_error'"
 # An earlier version of the step gave the entry, so it is filed under another request's hash.
 IS_KEPT = "_entry.version > 1 AND _entry.request_hash NOT IN (_hash, _hashes[1])"
 # Equal for two tables with the same rows. Either part alone would take some values for others.
