@@ -176,7 +176,7 @@ def test_the_released_tables_cost_no_call_and_a_new_row_only_its_own(job, worksp
     del job.spec["steps"][1:], job.target["models"]
     job.answer = lambda request: "good"
     workspace.spark_sql(f"INSERT INTO {job.schema}.source SELECT 9, now(), 'new'")
-    asked = job.run(allow_shrink=True)  # The output loses the second step's column.
+    asked = job.run()
     assert [request.split("\n")[-1] for request in asked] == ["mood: new"]
     assert ([row["id"] for row in job.output], len(job.rejects)) == ([0, 1, 2, 3, 4, 9], 4)
     assert "source_rows" in job.ledger[0]

@@ -256,7 +256,7 @@ def test_a_contract_change_gives_the_new_columns(job):
     job.run()
     job.step["output"] = {"score": "number", "reply": "boolean"}
     job.answer = lambda request: '{"reply": true, "score": 2}'
-    job.run(allow_shrink=True)
+    job.run()
     assert [list(row.items())[2:] for row in job.output] == [[("score", 2.0), ("reply", True)]]
 
 

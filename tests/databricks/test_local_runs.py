@@ -46,6 +46,13 @@ def test_a_local_run_on_a_file_with_a_real_model(tmp_path):
     assert sorted(map(str, stored(first["output"]))) == sorted(map(str, output))
     assert len(stored(first["rejects"])) == 2
 
+    (tmp_path / "rows.csv").write_text("id,text\n1,row 1\n")
+    job.target["sink"]["drop"] = ["text"]
+    for _ in range(2):
+        assert [list(row) for row in stored(json.loads(run().stdout)["output"])] == [
+            ["id", "reply"]
+        ]
+
 
 def test_a_rehearsal_of_several_nights(tmp_path):
     job = Job(tmp_path, "databricks-pyspark")

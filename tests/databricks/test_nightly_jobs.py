@@ -218,5 +218,5 @@ def test_the_record_and_max_cost(job):
     job.step["output"], job.answer = {"n": "integer"}, lambda request: "private"
     del job.target["max_cost"], job.step["allow_truncated"]
     with pytest.raises(RunStopped, match="private"):
-        job.run(allow_shrink=True)
+        job.run()
     assert "private" not in json.dumps(records(job)[0].figures())

@@ -43,7 +43,7 @@ def test_an_account_that_runs_dry_stops_the_run_and_a_filter_does_not(job):
     assert (len(job.output), len(job.rejects)) == (90, 5)
 
 
-def test_a_change_of_columns_keeps_the_properties_or_stops_before_any_call(job):
+def test_a_change_of_columns_keeps_the_properties_where_it_can(job):
     table, sql = f"{job.schema}.x", job.workspace.spark_sql
     job.spec["input"]["box"] = {"type": "object", "fields": {"a": "integer", "b": "date"}}
     job.spec["input"]["price"] = {"type": "decimal", "precision": 5, "scale": 2}
@@ -69,11 +69,7 @@ def test_a_change_of_columns_keeps_the_properties_or_stops_before_any_call(job):
     assert job.run() == []
     job.step["output"], job.answer = {"reply": "integer"}, lambda request: '{"reply": 7}'
     is_sql = job.resolved().target.is_sql
-    if is_sql:
-        with pytest.raises(RunStopped, match=r"TBLPROPERTIES.*--allow-shrink"):
-            job.run()
-        assert job.asked == []
-    job.run(allow_shrink=is_sql)
+    job.run()
     assert job.output[0]["reply"] == 7
     assert is_sql or properties()["team"] == "shop"
 

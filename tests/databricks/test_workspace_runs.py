@@ -56,7 +56,7 @@ def test_runs_share_one_job_that_takes_one_at_a_time(job, service):
     service.add_job({"name": "job_test"})  # Of the same name, but not rowpact's.
     assert ready(job).cli("run").exit_code == 0
     job.step["output"] = {"renamed": "string"}
-    assert json.loads(ready(job, 14).cli("run", "--json", "--allow-shrink").stdout)["calls"] == 2
+    assert json.loads(ready(job, 14).cli("run", "--json").stdout)["calls"] == 2
     assert "renamed" in job.output[0]
     assert [run["job_id"] for run in service.sent("POST", "/run-now")] == [2, 2]
     settings = service.jobs[2]["settings"]

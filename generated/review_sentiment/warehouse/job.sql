@@ -70,16 +70,14 @@ EXECUTE IMMEDIATE IF(_ready, 'SELECT 1', 'ALTER TABLE main.shop.review_sentiment
 EXECUTE IMMEDIATE IF(_ready, 'SELECT 1', 'ALTER TABLE main.shop.review_sentiment_ledger ADD COLUMNS '
   '(fingerprint STRING, values_hash STRING, source_rows ARRAY<STRING>, tokens_in INT, tokens_out INT, model '
   'STRING, sinks ARRAY<STRING>)');
--- Stop if the source is empty or has shrunk past max_shrink, or if the output would lose its properties.
+-- Stop if the source is empty or has shrunk past max_shrink. _change is what publishing must do to the output.
 DECLARE OR REPLACE _change STRING; SET VAR _change = (SELECT CASE WHEN count(*) = 0 THEN 'create'
     WHEN bool_or(lower(column_name || ':' || translate(full_data_type, ' `', '')) NOT IN ('id:string', 'text:string',
       'sentiment:string', 'recommendation:string')) THEN 'replace' WHEN count(*) < 4 THEN 'add' ELSE 'none' END
   FROM main.information_schema.columns WHERE table_schema = 'shop' AND table_name = 'review_sentiment');
 SELECT assert_true(_rows >= 0.5 * _before OR _before < 100 OR _rows = 0 OR :allow_shrink = 'true',
   format_string('the source has shrunk from %s rows to %s, past max_shrink: use --allow-shrink', _before, _rows)),
-  assert_true(_rows > 0, 'the source has no rows, and allow_empty is not set'),
-  assert_true(_change <> 'replace' OR :allow_shrink = 'true',
-  'a column is dropped or retyped: copy the TBLPROPERTIES to `properties`, and use --allow-shrink')
+  assert_true(_rows > 0, 'the source has no rows, and allow_empty is not set')
 FROM (SELECT count(*) AS _rows FROM main.shop.review_sentiment__rowpact_for_classify), (SELECT coalesce(max_by(rows_in,
       started_at), (SELECT count(*) FROM IDENTIFIER(IF(_change = 'create', 'main.shop.review_sentiment__rowpact_calls',
       'main.shop.review_sentiment')))) AS _before FROM main.shop.review_sentiment_runs WHERE status = 'succeeded');

@@ -9,20 +9,10 @@ from rowpact.runtime.spark.merging import Merge
 from rowpact.runtime.spark.readers import matches
 from rowpact.runtime.spark.record import Record, reshaped_counts
 from rowpact.runtime.spark.rows import request_hash
-from rowpact.runtime.spark.sql import call, literal, long_literal, message, table_name
-
-KEEPS_PROPERTIES = Gate(
-    "_change <> 'replace' OR :allow_shrink = 'true'",
-    long_literal(
-        "a column is dropped or retyped: copy the TBLPROPERTIES to `properties`, "
-        "and use --allow-shrink"
-    ),
-)
+from rowpact.runtime.spark.sql import call, literal, message, table_name
 
 
 class Upkeep:
-    keeps_properties = KEEPS_PROPERTIES
-
     def __init__(self, batch: Batch) -> None:
         job = batch.job
         self.tables, self.limits = batch.tables, batch.limits

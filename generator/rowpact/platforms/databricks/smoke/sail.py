@@ -97,7 +97,9 @@ class SailDialect:
             return None
         if (found := CREATED_ONCE.match(statement)) and self._exists(found["table"]):
             return None  # Sail would compare its columns.
-        if found := EVOLVING.match(statement):
+        found = EVOLVING.match(statement) or REPLACED.match(statement)
+        # Sail does not replace a Delta folder with a table of other columns.
+        if found and (found.re is EVOLVING or self._has_folder(found["table"])):
             writer = self._run(statement[found.end() :]).write.mode("overwrite")
             return writer.option("overwriteSchema", True).saveAsTable(found["table"])
         return self._run(self._reworded(statement))
@@ -130,6 +132,9 @@ class SailDialect:
             columns, word, comment = re.split(r"(COMMENT\s|\Z)", statement, maxsplit=1)
             return f"{columns} {self._place(found['table']) or 'USING DELTA'} {word}{comment}"
         return statement
+
+    def _has_folder(self, table: str) -> bool:
+        return table in self.kept and self._exists(table)
 
     def _place(self, table: str) -> str:
         if table not in self.kept:
