@@ -54,7 +54,8 @@ base() {
 
 build() {
   mkdir -p "$work/project/specs"
-  cp "$repository"/scripts/check_image{.yaml,_step.py} "$work/project/specs"
+  cp "$repository/scripts/check_image.yaml" "$work/project/specs"
+  cp "$repository/scripts/check_image_step.py" "$work/project"
   (cd "$work/project" && rowpact generate)
   local context=$work/project/generated folder=$work/project/generated/check_image/$target
   install -D /dev/null "$folder/check_image_pipeline/__pycache__/stray"

@@ -5,7 +5,7 @@ input:
   text: string
 
 steps:
-  - {name: clean, python: "specs/check_image_step.py:tidy", requirements: [humanize], output: {body: string}}
+  - {name: clean, python: "check_image_step.py:tidy", requirements: [humanize], output: {body: string}}
   - {name: parts, split: body, into: part, characters: 12}
   - name: classify
     prompt: "Review: {{ part }}"

@@ -261,7 +261,7 @@ def test_the_command_line_names_what_went_wrong(project):
     assert (result.exit_code, "nothing matches rows.jsonl" in result.output) == (1, True)
     result = project.cli("run", "--", "--direct_num_wrkers=2")
     assert (result.exit_code, "--direct_num_wrkers" in result.output) == (2, True)
-    assert not (project.root / "out").exists()
+    assert [folder.name for folder in project.root.glob("out/*")] == ["x_runs"]
 
 
 def test_metrics_reach_the_runner(project, monkeypatch):

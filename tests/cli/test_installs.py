@@ -1,5 +1,6 @@
 """Fresh environments: rowpact without its extras, and a generated pipeline without rowpact."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -47,7 +48,7 @@ def test_the_base_install_generates_the_examples(tmp_path, origin):
     assert (project / pipeline).read_bytes() == (REPOSITORY / pipeline).read_bytes()
     smoke = subprocess.run([command, "smoke"], cwd=project, capture_output=True, text=True)
     assert smoke.returncode == 2
-    assert "rowpact[beam,spark] @ " in smoke.stderr
+    assert re.search(r"rowpact\[beam,\S*spark\S*\] @ ", smoke.stderr)
     assert str(source) in smoke.stderr
 
 

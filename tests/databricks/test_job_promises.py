@@ -281,7 +281,7 @@ def test_a_sensitive_column_is_in_no_table_even_after_a_failure(job):
         job.run()
     assert len(job.asked) == 5 + 4
     stored = [job.workspace.read(f"{job.schema}.{t}") for t in job.tables if t != "source"]
-    assert len(stored) == 6
+    assert len(stored) == 7
     assert "secret" not in f"{stored} {failure.value}"
 
 

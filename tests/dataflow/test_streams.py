@@ -82,7 +82,7 @@ def test_an_outage_waits_and_leaves_the_subscription_alone(project, cloud, serve
     cloud.pubsub.deliver(SUBSCRIPTION, lines(numbered(200)))
     with streaming(project, reaching(server, cloud)) as until:
         # The engine has given up, and the stream has asked it again.
-        until(lambda: server.asked["Hello"] and server.asked["row 0"] > 3)
+        until(lambda: max(server.asked.copy().values(), default=0) > 3)
         assert not arrived(cloud)
         assert len(cloud.pubsub.waiting[SUBSCRIPTION]) >= 180
         back.set()

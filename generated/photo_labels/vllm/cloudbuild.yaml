@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:62878e9cc9d6"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:2b95dd09d85c"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:62878e9cc9d6"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:2b95dd09d85c"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

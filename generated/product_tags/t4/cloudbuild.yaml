@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/t4/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:7cb96181eeb9"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags:3bc36ec6655c"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:7cb96181eeb9"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags:3bc36ec6655c"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:e08bf3c6da75"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b2e34ec9d0fd"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:e08bf3c6da75"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b2e34ec9d0fd"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -40,10 +40,10 @@ SELECT assert_true(_status <> 'model_error', format_string('step classify cannot
       WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE IF(_whole IS NULL,
       'truncated', 'ok') END AS _outcome, coalesce(_error, _whole, _raw) AS _recorded FROM classify__opened
 ), classify__said AS (
-    SELECT *, _recorded AS _answer, btrim(IF(regexp_extract(_recorded,
+    SELECT *, string(_recorded) AS _answer, btrim(IF(regexp_extract(string(_recorded),
       '(\\A\\s*(?:<think>|<\\|channel>thought)|</think>|<channel\\|>)|\\A\\s*[{`]|<think>|<\\|channel>thought', 1) = '',
-      _recorded, regexp_replace(_recorded, '(?s)\\A.*?(</think>|<channel\\|>)', '')), ' \t\r\n') AS _said
-    FROM classify__outcomes
+      string(_recorded), regexp_replace(string(_recorded), '(?s)\\A.*?(</think>|<channel\\|>)', '')),
+      ' \t\r\n') AS _said FROM classify__outcomes
 ), classify__texts AS (
     SELECT *, IF(_outcome = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated', coalesce(_outcome,
       'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
@@ -88,10 +88,10 @@ SELECT assert_true(_status <> 'model_error', format_string('step recommend canno
       WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE IF(_whole IS NULL,
       'truncated', 'ok') END AS _outcome, coalesce(_error, _whole, _raw) AS _recorded FROM recommend__opened
 ), recommend__said AS (
-    SELECT *, _recorded AS _answer, btrim(IF(regexp_extract(_recorded,
+    SELECT *, string(_recorded) AS _answer, btrim(IF(regexp_extract(string(_recorded),
       '(\\A\\s*(?:<think>|<\\|channel>thought)|</think>|<channel\\|>)|\\A\\s*[{`]|<think>|<\\|channel>thought', 1) = '',
-      _recorded, regexp_replace(_recorded, '(?s)\\A.*?(</think>|<channel\\|>)', '')), ' \t\r\n') AS _said
-    FROM recommend__outcomes
+      string(_recorded), regexp_replace(string(_recorded), '(?s)\\A.*?(</think>|<channel\\|>)', '')),
+      ' \t\r\n') AS _said FROM recommend__outcomes
 ), recommend__texts AS (
     SELECT *, IF(_outcome = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated', coalesce(_outcome,
       'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
@@ -140,10 +140,10 @@ CREATE OR REFRESH STREAMING TABLE main.shop.review_sentiment_live__rowpact_rows 
     THEN 'too_long' WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE IF(_whole IS NULL,
       'truncated', 'ok') END AS _outcome, coalesce(_error, _whole, _raw) AS _recorded FROM classify__opened
 ), classify__said AS (
-  SELECT *, _recorded AS _answer, btrim(IF(regexp_extract(_recorded,
+  SELECT *, string(_recorded) AS _answer, btrim(IF(regexp_extract(string(_recorded),
       '(\\A\\s*(?:<think>|<\\|channel>thought)|</think>|<channel\\|>)|\\A\\s*[{`]|<think>|<\\|channel>thought', 1) = '',
-      _recorded, regexp_replace(_recorded, '(?s)\\A.*?(</think>|<channel\\|>)', '')), ' \t\r\n') AS _said
-  FROM classify__outcomes
+      string(_recorded), regexp_replace(string(_recorded), '(?s)\\A.*?(</think>|<channel\\|>)', '')),
+    ' \t\r\n') AS _said FROM classify__outcomes
 ), classify__texts AS (
   SELECT *, IF(_outcome = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated', coalesce(_outcome,
       'model_error')) AS _status, nullif(btrim(regexp_replace(_said,
@@ -189,10 +189,10 @@ CREATE OR REFRESH STREAMING TABLE main.shop.review_sentiment_live__rowpact_rows 
     THEN 'too_long' WHEN _error IS NOT NULL OR _raw IS NULL THEN 'model_error' ELSE IF(_whole IS NULL,
       'truncated', 'ok') END AS _outcome, coalesce(_error, _whole, _raw) AS _recorded FROM recommend__opened
 ), recommend__said AS (
-  SELECT *, _recorded AS _answer, btrim(IF(regexp_extract(_recorded,
+  SELECT *, string(_recorded) AS _answer, btrim(IF(regexp_extract(string(_recorded),
       '(\\A\\s*(?:<think>|<\\|channel>thought)|</think>|<channel\\|>)|\\A\\s*[{`]|<think>|<\\|channel>thought', 1) = '',
-      _recorded, regexp_replace(_recorded, '(?s)\\A.*?(</think>|<channel\\|>)', '')), ' \t\r\n') AS _said
-  FROM recommend__outcomes
+      string(_recorded), regexp_replace(string(_recorded), '(?s)\\A.*?(</think>|<channel\\|>)', '')),
+    ' \t\r\n') AS _said FROM recommend__outcomes
 ), recommend__texts AS (
   SELECT *, IF(_outcome = 'ok' AND _said RLIKE '\\A(<think>|<\\|channel>thought)', 'truncated', coalesce(_outcome,
       'model_error')) AS _status, nullif(btrim(regexp_replace(_said,

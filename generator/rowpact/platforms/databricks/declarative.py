@@ -78,7 +78,7 @@ def _asked(stage: Stage, prompts: Cte, hide: bool = True) -> list[Cte]:
         "parts": answers.reply_parts() | {"_hash": "sha2(_request, 256)"},
         "opened": answers.opened(step),
         "outcomes": {"_outcome": outcome["status"], "_recorded": outcome["answer"]},
-        "said": answers.said("_recorded"),
+        "said": answers.said("string(_recorded)"),
         "texts": answers.unwrapped("_outcome"),
         "parsed": answers.parsed(step),
         "verdicts": answers.verdict(step),

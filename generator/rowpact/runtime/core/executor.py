@@ -149,17 +149,22 @@ class Executor:
         self._count_reused(settled.values())
         return Lookup(settled, calls)
 
-    def ask(self, engine: Engine, calls: Sequence[Call]) -> Iterator[Reply]:
-        """A reply for every call, each as soon as it is known."""
+    def ask(
+        self, engine: Engine, calls: Sequence[Call], judge_first: bool = True
+    ) -> Iterator[Reply]:
+        """A reply for every call, each as soon as it is known.
+
+        With `judge_first`, a first vector of another length stops the run before more are paid for.
+        """
         by_key = {call.key: call for call in calls}
-        must_check = self.step.format == "vector"
+        must_check = judge_first and self.step.format == "vector"
         fresh = [call.request for call in calls if not call.failed_before]
         again = [call.request for call in calls if call.failed_before]
         for key, answer in chain(
             answers(self.step, engine, fresh), answers_again(self.step, engine, again)
         ):
             if must_check and answer.status == "ok":
-                self.step.judge(answer)  # Vectors of another length stop the run here.
+                self.step.judge(answer)
                 must_check = False
             yield by_key[key].reply(self._entry(by_key[key], answer))
 

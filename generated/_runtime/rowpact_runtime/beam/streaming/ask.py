@@ -103,7 +103,8 @@ class RowHandler(ModelHandler):
         replies: Replies = {}
 
         def ask_the_rest() -> None:
-            for reply in self.executor.ask(engine, [c for c in calls if c.key not in replies]):
+            rest = [call for call in calls if call.key not in replies]
+            for reply in self.executor.ask(engine, rest, judge_first=False):
                 replies[reply.entry.key] = reply
             if self.executor.step.format == "vector":
                 # One of another length is a broken set-up, which the watch must see.

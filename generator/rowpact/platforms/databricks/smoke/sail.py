@@ -21,7 +21,7 @@ ASK = re.compile(r"INSERT INTO \S+ TABLE entries_(?P<step>\w+)")
 VIEW = re.compile(r"CREATE OR REPLACE TEMPORARY VIEW\s+(?P<name>\w+)")
 READ_NAME = re.compile(rf"{QUOTED}|\b(?:FROM|JOIN|TABLE)\s+(\w+)")
 ONLY_METADATA = re.compile(
-    r"COMMENT ON |DESCRIBE TABLE good|REORG |ALTER TABLE\s+\S+\s+(?:CLUSTER|ALTER|SET)\s"
+    r"COMMENT\s+ON\s|DESCRIBE TABLE good|REORG |ALTER TABLE\s+\S+\s+(?:CLUSTER|ALTER|SET)\s"
 )
 DELETE = re.compile(r"DELETE FROM\s+(?P<table>\S+)\s+WHERE\s")
 BY_NAME = re.compile(r"INSERT (?P<how>INTO|OVERWRITE)\s+(?P<table>\S+)\s+BY\s+NAME\s")

@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from google.api_core.exceptions import BadRequest, Conflict, RetryError
 
-from ...core.engine import RunStopped, Unavailable
+from ...core.engine import RunStopped, TooSlow, Unavailable
 from ..dataflow_jobs import CANCELLED, DRAINING, Jobs
 
 FAULT_SECONDS = 30 * 60.0
@@ -24,7 +24,7 @@ OUTAGE_SECONDS = 6 * 3600.0
 FIRST_PAUSE_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 60.0
 MOST_CRASHES = 4
-OUTAGES = (Unavailable, ConnectionError, TimeoutError, socket.gaierror, RetryError)
+OUTAGES = (Unavailable, TooSlow, ConnectionError, TimeoutError, socket.gaierror, RetryError)
 
 T = TypeVar("T")
 
