@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -11,6 +12,14 @@ os.environ["NO_GCE_CHECK"] = "true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_generated_runtime_left_behind():
+    """Each project's copy has only the modules that it needs, and would hide the next one's."""
+    yield
+    for module in [name for name in sys.modules if name.startswith("rowpact_runtime")]:
+        del sys.modules[module]
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=photo_labels/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:2b95dd09d85c"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/photo-labels:816f8d42d8ef"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:2b95dd09d85c"
+  - "us-central1-docker.pkg.dev/my-project/ml/photo-labels:816f8d42d8ef"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -5,10 +5,10 @@ steps:
     args:
       - build
       - --file=product_tags/vllm/Dockerfile
-      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b2e34ec9d0fd"
+      - "--tag=us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b0ae9c024184"
       - .
 images:
-  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b2e34ec9d0fd"
+  - "us-central1-docker.pkg.dev/my-project/ml/product-tags-vllm:b0ae9c024184"
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

@@ -13,7 +13,10 @@ AT_END = ExitStack()
 
 
 def _run_id() -> str:
-    return time.strftime("%Y%m%dT%H%M%SZ-", time.gmtime()) + uuid.uuid4().hex[:6]
+    """Ids sort in the order that the runs started, to the millisecond."""
+    seconds, milliseconds = divmod(time.time_ns() // 10**6, 1000)
+    second = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(seconds))
+    return f"{second}-{milliseconds:03x}{uuid.uuid4().hex[:3]}"
 
 
 @dataclass(frozen=True)

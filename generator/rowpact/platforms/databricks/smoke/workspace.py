@@ -177,6 +177,7 @@ class LocalWorkspace:
     def run_python(self, path: Path, flags: list[str]) -> str:
         """Run a job.py on the runtime that lies with it, and return what it printed."""
         self.session = self.new_session()
+        _forget_runtime()
         try:
             with (
                 mock.patch("sys.argv", [str(path), *flags]),
@@ -191,8 +192,7 @@ class LocalWorkspace:
                 raise RunStopped(str(error)) from None
             raise
         finally:
-            for module in [name for name in sys.modules if name.split(".")[0] == PACKAGE]:
-                del sys.modules[module]
+            _forget_runtime()
         return printed.getvalue()
 
     def _comment(self, table: str) -> str:
@@ -202,3 +202,9 @@ class LocalWorkspace:
 
     def _create_schema(self, table: str) -> None:
         self.spark_sql(f"CREATE SCHEMA IF NOT EXISTS {table_name(table.rpartition('.')[0])}")
+
+
+def _forget_runtime() -> None:
+    """Each job's copy of the runtime has only its own modules, so none may meet another's."""
+    for module in [name for name in sys.modules if name.split(".")[0] == PACKAGE]:
+        del sys.modules[module]
